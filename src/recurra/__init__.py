@@ -1,0 +1,1 @@
+"""Turn your own file into a small, fast recurrent model."""
