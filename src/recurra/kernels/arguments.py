@@ -1,0 +1,88 @@
+"""What one recurrent layer is given, in the form that every back end takes, and the checks on it."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from recurra.kernels.cells import CELLS
+
+
+class Layer(NamedTuple):
+    """The arguments of `torch.ops.recurra.layer`, in order."""
+
+    x: Tensor  # [batch, time, features], or [time, batch, features]
+    weights: Sequence[Tensor]  # for each direction: W_ih, W_hh and, with bias, b_ih, b_hh
+    h: Tensor | None  # [directions, batch, hidden]; None for zeros
+    c: Tensor | None  # the same, for an LSTM
+    lengths: Tensor | None  # [batch], int64; None when every row is full
+    mask: Tensor | None  # [directions, batch, hidden]; multiplies h on its way into the recurrent product
+    cell: str
+    bidirectional: bool
+    batch_first: bool
+
+    @property
+    def directions(self) -> int:
+        return 2 if self.bidirectional else 1
+
+    @property
+    def batch(self) -> int:
+        return self.x.shape[0 if self.batch_first else 1]
+
+    @property
+    def steps(self) -> int:
+        return self.x.shape[1 if self.batch_first else 0]
+
+    @property
+    def hidden(self) -> int:
+        return self.weights[1].shape[0] // CELLS[self.cell].terms
+
+    @property
+    def state_shape(self) -> tuple[int, int, int]:
+        return self.directions, self.batch, self.hidden
+
+    @property
+    def output_shape(self) -> tuple[int, int, int]:
+        return self.x.shape[0], self.x.shape[1], self.directions * self.hidden
+
+    def weights_of(self, direction: int) -> Sequence[Tensor]:
+        count = len(self.weights) // self.directions
+        return self.weights[direction * count : (direction + 1) * count]
+
+
+def check_tensor(name: str, tensor: Tensor | None, shape: tuple[int, ...], dtype: torch.dtype, like: Tensor) -> None:
+    if tensor is not None and (tensor.shape != shape or tensor.dtype != dtype or tensor.device != like.device):
+        raise RuntimeError(
+            f"Expected {name} of size {list(shape)}, {dtype}, on {like.device}, "
+            f"got {list(tensor.shape)}, {tensor.dtype}, on {tensor.device}"
+        )
+
+
+def check_layer(layer: Layer) -> None:
+    """Refuse tensors that do not fit together, since the fused kernels index raw memory."""
+    x, weights = layer.x, layer.weights
+    if layer.cell not in CELLS:
+        raise ValueError(f"Unknown cell {layer.cell!r}. Choose one of: {', '.join(CELLS)}.")
+    if x.dim() != 3 or len(weights) not in (2 * layer.directions, 4 * layer.directions) or weights[1].dim() != 2:
+        raise RuntimeError("Expected a 3-D input and, for each direction, two matrices with two biases or none")
+    state_shape, dtype = layer.state_shape, x.dtype
+    features, hidden = x.shape[2], state_shape[2]
+    if not features or not hidden:
+        raise RuntimeError("Expected at least one input feature and one hidden unit")
+    rows = CELLS[layer.cell].terms * hidden
+    shapes = {"weight_ih": (rows, features), "weight_hh": (rows, hidden), "bias_ih": (rows,), "bias_hh": (rows,)}
+    for direction in range(layer.directions):
+        for weight, (name, shape) in zip(layer.weights_of(direction), shapes.items(), strict=False):
+            check_tensor(name, weight, shape, dtype, x)
+    check_tensor("h", layer.h, state_shape, dtype, x)
+    check_tensor("c", layer.c, state_shape, dtype, x)
+    check_tensor("mask", layer.mask, state_shape, dtype, x)
+    check_tensor("lengths", layer.lengths, state_shape[1:2], torch.int64, x)
+
+
+def check_length_range(shortest: int, longest: int, steps: int) -> None:
+    if shortest < 0 or longest > steps:
+        raise ValueError(
+            f"lengths must be between 0 and the input's {steps} steps, got {shortest if shortest < 0 else longest}"
+        )

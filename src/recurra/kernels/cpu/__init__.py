@@ -1,0 +1,1 @@
+"""Numba kernels. Importing a module of this package imports Numba, so do it on first use."""
