@@ -1,0 +1,1 @@
+"""Reading, interpreting, splitting and writing tables."""
