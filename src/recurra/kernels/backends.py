@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 
 # In order of preference. A fused back end runs behind the custom op, which finds it by the tensors' device.
-FUSED: dict[str, tuple[str, tuple[torch.dtype, ...]]] = {}
+FUSED = {"numba": ("cpu", (torch.float32,))}
 BACKENDS = (*FUSED, "torch", "reference")
 
 

@@ -15,9 +15,9 @@ from typing import Any
 Values = tuple[Any, ...]
 
 # A back end supplies these through `bind`.
-sigmoid: Callable[[Any], Any]
-tanh: Callable[[Any], Any]
-relu: Callable[[Any], Any]
+sigmoid: Any = None
+tanh: Any = None
+relu: Any = None
 
 
 def bind(function: Callable[..., Any], /, **names: object) -> FunctionType:

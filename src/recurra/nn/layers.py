@@ -19,7 +19,7 @@ State = Tensor | tuple[Tensor, Tensor]
 
 
 class Recurrent(torch.nn.RNNBase):
-    """A stack of layers of one cell. torch's base class owns the parameters, so names, values and errors are its own."""
+    """A stack of layers of one cell. torch's base class makes the parameters and checks the sizes."""
 
     def __init__(
         self, mode: str, *args: Any, recurrent_dropout: float = 0.0, backend: str = "auto", **kwargs: Any
@@ -41,7 +41,7 @@ class Recurrent(torch.nn.RNNBase):
     def forward(
         self, input: Tensor | PackedSequence, hx: State | None = None, lengths: Tensor | Sequence[int] | None = None
     ) -> tuple[Any, Any]:
-        """Return the last layer's output, zero past each row's length, and every layer's state at the rows' true ends."""
+        """Return the output, zero past each row's length, and every layer's state at the rows' true ends."""
         state = [] if hx is None else [hx[0], hx[1]] if self.cell == "lstm" else [hx]
         if isinstance(input, PackedSequence):
             if lengths is not None:

@@ -30,9 +30,9 @@ def kernel(function: Callable[..., Any], variant: str = "", **options: object) -
     return dispatcher
 
 
-def inline(function: Callable[..., Any]) -> Any:
-    """Compile a small function into the kernels that call it."""
-    return njit(**_OPTIONS, forceinline=True, no_cpython_wrapper=True)(function)
+def inline(function: Callable[..., Any], variant: str = "") -> Any:
+    """Compile a small function into the kernels that call it. Python cannot call it."""
+    return kernel(function, variant, forceinline=True, no_cpython_wrapper=True)
 
 
 class _CompileClock(event.Listener):

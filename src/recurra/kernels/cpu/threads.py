@@ -21,16 +21,17 @@ from recurra.kernels import FIRST_PROCESS
 from recurra.kernels.cells import bind
 from recurra.kernels.cpu.jit import kernel
 from recurra.kernels.cpu.target import ARCHITECTURE
+from recurra.kernels.cpu.vectors import I32, I64, emit_call
 
-_I32, _I64, _POINTER = ir.IntType(32), ir.IntType(64), cgutils.voidptr_t
-_WORKER = ir.FunctionType(ir.VoidType(), [_I64, _I64, _POINTER])  # begin, end, shared
-_PARALLEL_FOR = ir.FunctionType(_I32, [_I64, _I64, _I64, _WORKER.as_pointer(), _POINTER])  # begin, end, grain, ...
+_POINTER = cgutils.voidptr_t
+_WORKER = ir.FunctionType(ir.VoidType(), [I64, I64, _POINTER])  # begin, end, shared
+_PARALLEL_FOR = ir.FunctionType(I32, [I64, I64, I64, _WORKER.as_pointer(), _POINTER])  # begin, end, grain, ...
 _LIBRARY = {"win32": "torch_cpu.dll", "darwin": "libtorch_cpu.dylib"}.get(sys.platform, "libtorch_cpu.so")
 _BUNDLED = Path(torch.__file__).parent / "lib" / _LIBRARY
 _TORCH = ctypes.CDLL(str(_BUNDLED) if _BUNDLED.exists() else _LIBRARY)
 _PARALLEL_FOR_ADDRESS = ctypes.cast(_TORCH.torch_parallel_for, ctypes.c_void_p).value
 
-_serial_kernel: Any  # bound into each copy of `_enter`
+_serial_kernel: Any = None  # bound into each copy of `_enter`
 
 
 def launch(serial_kernel: Any, parts: int, *args: object) -> None:
@@ -61,16 +62,16 @@ def _run_parts(typing: Any, function: Any, parallel_for: Any, parts: Any, args: 
 
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         _, address, count, packed = values
-        shared = cgutils.alloca_once_value(builder, cgutils.make_anonymous_struct(builder, [_I32(0), count, packed]))
+        shared = cgutils.alloca_once_value(builder, cgutils.make_anonymous_struct(builder, [I32(0), count, packed]))
         worker = _emit_worker(context, builder.module, function.dispatcher.overloads[call.args], shared.type)
         opaque = builder.bitcast(shared, _POINTER)
-        with builder.if_else(builder.icmp_signed("==", address, _I64(0))) as (in_turn, together):
+        with builder.if_else(builder.icmp_signed("==", address, I64(0))) as (in_turn, together):
             with in_turn:
-                builder.call(worker, [_I64(0), count, opaque])
+                builder.call(worker, [I64(0), count, opaque])
             with together:
                 run = builder.inttoptr(address, _PARALLEL_FOR.as_pointer())
-                builder.call(run, [_I64(0), count, _I64(1), worker, opaque])
-        return builder.icmp_signed("!=", builder.extract_value(builder.load(shared), 0), _I32(0))
+                builder.call(run, [I64(0), count, I64(1), worker, opaque])
+        return builder.icmp_signed("!=", builder.extract_value(builder.load(shared), 0), I32(0))
 
     return types.boolean(function, types.int64, types.int64, args), emit
 
@@ -91,7 +92,7 @@ def _emit_worker(context: Any, module: Any, compiled: Any, shared_type: Any) -> 
             builder, compiled.fndesc, compiled.signature, [loop.index, parts, *args]
         )
         with builder.if_then(status.is_error):
-            builder.store(_I32(1), cgutils.gep_inbounds(builder, shared, 0, 0))
+            builder.store(I32(1), cgutils.gep_inbounds(builder, shared, 0, 0))
     restore()
     builder.ret_void()
     return worker
@@ -99,19 +100,14 @@ def _emit_worker(context: Any, module: Any, compiled: Any, shared_type: Any) -> 
 
 def _flush_denormals(builder: Any) -> Any:
     """Set this thread's floating-point mode, and return a function that emits the way back."""
-
-    def call(name: str, result: Any, *args: Any) -> Any:
-        signature = ir.FunctionType(result, [arg.type for arg in args])
-        return builder.call(cgutils.get_or_insert_function(builder.module, signature, name), args)
-
     if ARCHITECTURE == "aarch64":
-        mode = call("llvm.aarch64.get.fpcr", _I64)
-        call("llvm.aarch64.set.fpcr", ir.VoidType(), builder.or_(mode, _I64(1 << 24)))
-        return lambda: call("llvm.aarch64.set.fpcr", ir.VoidType(), mode)
+        mode = emit_call(builder, "llvm.aarch64.get.fpcr", I64)
+        emit_call(builder, "llvm.aarch64.set.fpcr", ir.VoidType(), builder.or_(mode, I64(1 << 24)))
+        return lambda: emit_call(builder, "llvm.aarch64.set.fpcr", ir.VoidType(), mode)
     if ARCHITECTURE == "x86_64":
-        before, during = builder.alloca(_I32), builder.alloca(_I32)
-        call("llvm.x86.sse.stmxcsr", ir.VoidType(), before)
-        builder.store(builder.or_(builder.load(before), _I32(0x8040)), during)
-        call("llvm.x86.sse.ldmxcsr", ir.VoidType(), during)
-        return lambda: call("llvm.x86.sse.ldmxcsr", ir.VoidType(), before)
+        before, during = builder.alloca(I32), builder.alloca(I32)
+        emit_call(builder, "llvm.x86.sse.stmxcsr", ir.VoidType(), before)
+        builder.store(builder.or_(builder.load(before), I32(0x8040)), during)
+        emit_call(builder, "llvm.x86.sse.ldmxcsr", ir.VoidType(), during)
+        return lambda: emit_call(builder, "llvm.x86.sse.ldmxcsr", ir.VoidType(), before)
     return lambda: None

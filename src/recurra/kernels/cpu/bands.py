@@ -1,0 +1,113 @@
+"""The rows of a band: which they are, and moving their values between torch's tensors and the scratch space.
+
+`rows` is an array of (row, length) pairs, longest first. The reverse direction counts its steps from a row's own end.
+"""
+
+from numpy import ndarray
+
+from recurra.kernels.cpu.jit import inline, kernel
+from recurra.kernels.cpu.layout import BAND_ROWS, CHUNK_SLOTS, Grid, Layout, Pass
+from recurra.kernels.cpu.vectors import LANES, broadcast, load, load_some, store, store_some
+
+
+@kernel
+def deal(lengths: ndarray, order: ndarray, groups: int, rows: ndarray) -> None:
+    """Deal the sorted rows out to the groups in turn, so that each gets a like share of the steps."""
+    index = 0
+    for group in range(groups):
+        for rank in range(group, len(order), groups):
+            rows[index, 0], rows[index, 1] = order[rank], lengths[order[rank]]
+            index += 1
+
+
+@inline
+def bands_of(job: Pass, group: int) -> tuple[int, int, int]:
+    """A group's first index in the dealt rows, its number of rows, and its number of bands, which is never zero."""
+    least, larger = divmod(job.batch, job.groups)
+    count = least + (group < larger)
+    return group * least + min(group, larger), count, max(1, (count + BAND_ROWS - 1) // BAND_ROWS)
+
+
+@inline
+def running(rows: ndarray, step: int) -> int:
+    count = len(rows)
+    while count and rows[count - 1, 1] <= step:
+        count -= 1
+    return count
+
+
+@inline
+def slots_in(rows: ndarray) -> int:
+    slots = 0
+    for index in range(len(rows)):
+        slots += rows[index, 1]
+    return slots
+
+
+@inline
+def next_chunk(rows: ndarray, step: int, stop: int, stride: int) -> tuple[int, int]:
+    """Walk from `step` towards `stop` while the steps fit a chunk. Return the first step left out, and the slots."""
+    slots = 0
+    while step != stop:
+        count = running(rows, step)
+        if slots + count > CHUNK_SLOTS:
+            break
+        slots, step = slots + count, step + stride
+    return step, slots
+
+
+@inline
+def place(grid: Grid, rows: ndarray, index: int, step: int, direction: int) -> int:
+    return grid.address + rows[index, 0] * grid.row + (rows[index, 1] - 1 - step if direction else step) * grid.step
+
+
+@kernel
+def move_chunk(
+    layout: Layout, grid: Grid, rows: ndarray, direction: int, first: int, stop: int, chunk: int, inward: bool
+) -> None:
+    """Copy the features of steps `first` to `stop` into the chunk's slots, or out of them."""
+    for step in range(first, stop):
+        for index in range(running(rows, step)):
+            outside = place(grid, rows, index, step, direction)
+            for n in range(0, layout.features, LANES):
+                if inward:
+                    store(chunk + n, load_some(outside + n, layout.features - n))
+                else:
+                    store_some(outside + n, load(chunk + n), layout.features - n)
+            chunk += layout.input_row
+
+
+@kernel
+def zero_padding(grid: Grid, rows: ndarray, steps: int, size: int) -> None:
+    for index in range(len(rows)):
+        for step in range(rows[index, 1], steps):
+            address = grid.address + rows[index, 0] * grid.row + step * grid.step
+            for n in range(0, size, LANES):
+                store_some(address + n, broadcast(0.0), size - n)
+
+
+@kernel
+def open_band(layout: Layout, job: Pass, rows: ndarray, direction: int, band: int, forward: bool) -> None:
+    """Fetch the rows' first states and masks."""
+    for index in range(len(rows)):
+        own, at = band + index * layout.band_row, (direction * job.batch + rows[index, 0]) * layout.hidden
+        for n in range(0, layout.units, LANES):
+            for state in range(layout.states):
+                real = layout.hidden - n if job.first[state] else 0
+                store(own + state * layout.units + n, load_some(job.first[state] + at + n, real))
+            mask = load_some(job.mask + at + n, layout.hidden - n) if job.mask else broadcast(1.0)
+            store(own + layout.mask_at + n, mask)
+            store(own + layout.fed_at + n, load(own + n) * mask if forward else broadcast(0.0))
+
+
+@kernel
+def close_band(layout: Layout, job: Pass, rows: ndarray, direction: int, band: int, forward: bool) -> None:
+    """Hand back the rows' last states."""
+    for index in range(len(rows)):
+        own, at = band + index * layout.band_row, (direction * job.batch + rows[index, 0]) * layout.hidden
+        for n in range(0, layout.units, LANES):
+            if not forward:
+                store(own + n, load(own + n) + load(own + layout.mask_at + n) * load(own + layout.fed_at + n))
+            for state in range(layout.states):
+                if job.last[state]:
+                    store_some(job.last[state] + at + n, load(own + state * layout.units + n), layout.hidden - n)

@@ -1,0 +1,113 @@
+"""Where a fused pass keeps things. Sizes, strides and addresses all count floats.
+
+A pass is cut into parts, one for each direction and group of rows, that never meet inside the time loop. A part takes
+its rows a band at a time, longest first, so the rows still running at any step are the first of the band. One step of
+one row is a slot, and consecutive steps are gathered into chunks, over which the products that need no recurrence run.
+"""
+
+from functools import lru_cache
+from typing import NamedTuple
+
+from recurra.kernels.cells import CELLS
+from recurra.kernels.cpu.product import PANEL
+from recurra.kernels.cpu.vectors import LANES
+
+BAND_ROWS = 96
+CHUNK_SLOTS = 192
+LINE = 16  # floats in a cache line
+
+
+class Layout(NamedTuple):
+    features: int
+    hidden: int
+    terms: int
+    states: int
+    inputs: int  # `features`, in whole vectors
+    units: int  # `hidden`, in whole vectors
+    width: int  # `terms * units`: one slot's input terms, or its recurrent terms
+    record: int  # what a slot saves for the backward pass: the state before it, then the gates
+
+    # Strides of rows in the scratch space.
+    input_row: int
+    unit_row: int
+    term_row: int
+    band_row: int  # a row's state, then its dropout mask, then the operand or result of its recurrent product
+    mask_at: int
+    fed_at: int
+
+    # One direction's packed weights: W_ih at 0, and these.
+    w_hh_at: int
+    b_ih_at: int
+    b_hh_at: int
+    packed_size: int
+
+    # One part's scratch space: the band at 0, a chunk of these, and for the backward pass the rest.
+    x_at: int
+    x_terms_at: int
+    r_terms_at: int
+    forward_size: int
+    h_at: int
+    one_at: int
+    d_w_ih_at: int
+    d_w_hh_at: int
+    d_b_ih_at: int
+    d_b_hh_at: int
+    backward_size: int
+
+
+class Grid(NamedTuple):
+    """A tensor of one vector for each row and step."""
+
+    address: int
+    row: int
+    step: int
+
+
+class Pass(NamedTuple):
+    """What the parts of a forward or backward pass share. In a backward pass `first` and `last` are gradients."""
+
+    batch: int
+    steps: int
+    groups: int
+    x: Grid
+    output: Grid
+    first: tuple[int, int]  # the h and c that the loop starts from
+    last: tuple[int, int]  # where it leaves them
+    mask: int
+    saved: int
+    packed: int
+    scratch: int
+
+
+def round_up(size: int, multiple: int) -> int:
+    return (size + multiple - 1) // multiple * multiple
+
+
+def _spaced(size: int) -> int:
+    """An odd number of cache lines, so that a column of rows spreads over all of the cache's sets."""
+    return round_up(size, LINE) | LINE
+
+
+def _offsets(*sizes: int) -> list[int]:
+    """Where each region ends, when they follow each other on line boundaries."""
+    return [sum(round_up(size, LINE) for size in sizes[: index + 1]) for index in range(len(sizes))]
+
+
+@lru_cache(maxsize=256)
+def layout_of(cell_name: str, features: int, hidden: int) -> Layout:
+    cell = CELLS[cell_name]
+    inputs, units = round_up(features, LANES), round_up(hidden, LANES)
+    width = cell.terms * units
+    input_row, unit_row, term_row = _spaced(inputs), _spaced(units), _spaced(width)
+    band_row = _spaced((cell.states + 2) * units)
+    # A packed matrix has room for either pass's arrangement.
+    packed = _offsets(*(round_up(width, PANEL) * round_up(size, PANEL) for size in (features, hidden)), width, width)
+    scratch = _offsets(
+        BAND_ROWS * band_row,
+        *(CHUNK_SLOTS * row for row in (input_row, term_row, term_row, unit_row)),
+        LANES,
+        *(width * row for row in (input_row, unit_row, 1, 1)),
+    )
+    sizes = features, hidden, cell.terms, cell.states, inputs, units, width, (cell.states + len(cell.gates)) * units
+    rows = input_row, unit_row, term_row, band_row, cell.states * units, (cell.states + 1) * units
+    return Layout._make((*sizes, *rows, *packed, *scratch[:4], *scratch[3:]))

@@ -1,0 +1,161 @@
+"""The forward and backward time loops, written once and compiled for each cell. `layout.py` explains the terms."""
+
+from functools import cache
+from typing import Any
+
+from numpy import ndarray
+
+from recurra.kernels.cells import CELLS, bind
+from recurra.kernels.cpu.activations import relu, sigmoid, tanh
+from recurra.kernels.cpu.bands import (
+    bands_of,
+    close_band,
+    move_chunk,
+    next_chunk,
+    open_band,
+    place,
+    running,
+    slots_in,
+    zero_padding,
+)
+from recurra.kernels.cpu.jit import inline, kernel
+from recurra.kernels.cpu.layout import Grid, Layout, Pass
+from recurra.kernels.cpu.product import PANEL, product
+from recurra.kernels.cpu.vectors import LANES, broadcast, load, load_each, load_some, store, store_each, store_some
+
+# `loops_of` binds these to a cell's own.
+cell_step: Any = None
+cell_derivative: Any = None
+TERMS = STATES = GATES = 0
+SUMS_TERMS = False
+
+
+@cache
+def loops_of(cell_name: str) -> tuple[Any, Any]:
+    cell = CELLS[cell_name]
+    names = {
+        "cell_step": inline(bind(cell.step, sigmoid=sigmoid, tanh=tanh, relu=relu), cell_name),
+        "cell_derivative": inline(bind(cell.derivative, sigmoid=sigmoid, tanh=tanh, relu=relu), cell_name),
+        "TERMS": cell.terms,
+        "STATES": cell.states,
+        "GATES": len(cell.gates),
+        "SUMS_TERMS": cell.sums_terms,
+    }
+    return kernel(bind(_forward, **names), cell_name), kernel(bind(_backward, **names), cell_name)
+
+
+def _forward(part: int, parts: int, layout: Layout, job: Pass, dealt: ndarray) -> None:
+    direction, group = divmod(part, job.groups)
+    features, hidden, units, width = layout.features, layout.hidden, layout.units, layout.width
+    packed, band = job.packed + direction * layout.packed_size, job.scratch + part * layout.forward_size
+    x, x_terms, r_terms = band + layout.x_at, band + layout.x_terms_at, band + layout.r_terms_at
+    w_ih, b_ih = (packed, PANEL, PANEL * features), (packed + layout.b_ih_at, 0)
+    w_hh, b_hh = (packed + layout.w_hh_at, PANEL, PANEL * hidden), (packed + layout.b_hh_at, 0)
+    output = Grid(job.output.address + direction * hidden, job.output.row, job.output.step)
+    begin, count, bands = bands_of(job, group)
+    record = job.saved + (direction * job.batch * job.steps + slots_in(dealt[:begin])) * layout.record
+
+    for number in range(bands):
+        rows = dealt[begin + number * count // bands : begin + (number + 1) * count // bands]
+        open_band(layout, job, rows, direction, band, True)
+        first, longest = 0, rows[0, 1] if count else 0
+        while first < longest:
+            stop, slots = next_chunk(rows, first, longest, 1)
+            move_chunk(layout, job.x, rows, direction, first, stop, x, True)
+            product((x_terms, layout.term_row), b_ih, (x, layout.input_row, 1), w_ih, (slots, width, features))
+            slot = x_terms
+            for step in range(first, stop):
+                live = running(rows, step)
+                depth = hidden if step or job.first[0] else 0  # a state of zeros adds nothing to the bias
+                fed = band + layout.fed_at, layout.band_row, 1
+                product((r_terms, layout.term_row), b_hh, fed, w_hh, (live, width, depth))
+                for index in range(live):
+                    own, recurrent = band + index * layout.band_row, r_terms + index * layout.term_row
+                    target = place(output, rows, index, step, direction)
+                    for n in range(0, units, LANES):
+                        before = load_each(own + n, units, STATES)
+                        after, gates = cell_step(
+                            load_each(slot + n, units, TERMS), load_each(recurrent + n, units, TERMS), before
+                        )
+                        store_each(own + n, units, after)
+                        store(own + layout.fed_at + n, after[0] * load(own + layout.mask_at + n))
+                        store_some(target + n, after[0], hidden - n)
+                        if job.saved:
+                            store_each(record, LANES, before + gates)
+                            record += (STATES + GATES) * LANES
+                    slot += layout.term_row
+            first = stop
+        close_band(layout, job, rows, direction, band, True)
+        zero_padding(output, rows, job.steps, hidden)
+
+
+def _backward(part: int, parts: int, layout: Layout, job: Pass, dealt: ndarray, d_xs: tuple[Grid, Grid]) -> None:
+    direction, group = divmod(part, job.groups)
+    hidden, units, width, term_row = layout.hidden, layout.units, layout.width, layout.term_row
+    packed, band = job.packed + direction * layout.packed_size, job.scratch + part * layout.backward_size
+    x, h, d_x_terms = band + layout.x_at, band + layout.h_at, band + layout.x_terms_at
+    d_r_terms = d_x_terms if SUMS_TERMS else band + layout.r_terms_at
+    w_ih, w_hh = (packed, PANEL, PANEL * width), (packed + layout.w_hh_at, PANEL, PANEL * width)
+    d_output, d_x = Grid(job.output.address + direction * hidden, job.output.row, job.output.step), d_xs[direction]
+    begin, count, bands = bands_of(job, group)
+    records = job.saved + (direction * job.batch * job.steps + slots_in(dealt[:begin])) * layout.record
+    fresh = True  # the weights' gradients are yet to be written, even if there is no step to take
+
+    for number in range(bands):
+        rows = dealt[begin + number * count // bands : begin + (number + 1) * count // bands]
+        open_band(layout, job, rows, direction, band, False)
+        records += slots_in(rows) * layout.record
+        step_records = records
+        last = rows[0, 1] - 1 if count else -1
+        while fresh or last >= 0:
+            stop, slots = next_chunk(rows, last, -1, -1)
+            slot = slots
+            for step in range(last, stop, -1):
+                live = running(rows, step)
+                slot, step_records = slot - live, step_records - live * layout.record
+                record = step_records
+                for index in range(live):
+                    own, terms = band + index * layout.band_row, (slot + index) * term_row
+                    source = place(d_output, rows, index, step, direction)
+                    for n in range(0, units, LANES):
+                        mask = load(own + layout.mask_at + n)
+                        d_h = load(own + n) + mask * load(own + layout.fed_at + n)
+                        store(own + n, d_h + load_some(source + n, hidden - n) if job.output.address else d_h)
+                        before = load_each(record, LANES, STATES)
+                        d_input, d_recurrent, d_before = cell_derivative(
+                            load_each(record + STATES * LANES, LANES, GATES), before, load_each(own + n, units, STATES)
+                        )
+                        store_each(own + n, units, d_before)
+                        store_each(d_x_terms + terms + n, units, d_input)
+                        if not SUMS_TERMS:
+                            store_each(d_r_terms + terms + n, units, d_recurrent)
+                        store(h + (slot + index) * layout.unit_row + n, before[0] * mask)
+                        record += (STATES + GATES) * LANES
+                if step or job.last[0]:
+                    d_fed, d_terms = (band + layout.fed_at, layout.band_row), (d_r_terms + slot * term_row, term_row, 1)
+                    product(d_fed, (0, 0), d_terms, w_hh, (live, units, width))
+            move_chunk(layout, job.x, rows, direction, stop + 1, last + 1, x, True)
+            _add_weight_gradients(layout, band, d_r_terms, slots, fresh)
+            if d_x.address:
+                product((x, layout.input_row), (0, 0), (d_x_terms, term_row, 1), w_ih, (slots, layout.inputs, width))
+                move_chunk(layout, d_x, rows, direction, stop + 1, last + 1, x, False)
+            last, fresh = stop, False
+        close_band(layout, job, rows, direction, band, False)
+        if d_x.address:
+            zero_padding(d_x, rows, job.steps, layout.features)
+
+
+@inline
+def _add_weight_gradients(layout: Layout, band: int, d_r_terms: int, slots: int, fresh: bool) -> None:
+    one = band + layout.one_at
+    store(one, broadcast(1.0))
+    for d_terms, operand, row, columns, d_matrix, d_bias in (
+        (band + layout.x_terms_at, layout.x_at, layout.input_row, layout.inputs, layout.d_w_ih_at, layout.d_b_ih_at),
+        (d_r_terms, layout.h_at, layout.unit_row, layout.units, layout.d_w_hh_at, layout.d_b_hh_at),
+    ):
+        total, so_far = (band + d_matrix, row), (0 if fresh else band + d_matrix, row)
+        product(
+            total, so_far, (d_terms, 1, layout.term_row), (band + operand, row, PANEL), (layout.width, columns, slots)
+        )
+        total, so_far = (band + d_bias, 0), (0 if fresh else band + d_bias, 0)
+        product(total, so_far, (one, 0, 0), (d_terms, layout.term_row, PANEL), (1, layout.width, slots))
