@@ -5,7 +5,7 @@
 
 from numpy import ndarray
 
-from recurra.kernels.cpu.jit import inline, kernel
+from recurra.kernels.cpu.jit import inline, kernel, routine
 from recurra.kernels.cpu.layout import BAND_ROWS, CHUNK_SLOTS, Grid, Layout, Pass
 from recurra.kernels.cpu.vectors import LANES, broadcast, load, load_some, store, store_some
 
@@ -61,7 +61,7 @@ def place(grid: Grid, rows: ndarray, index: int, step: int, direction: int) -> i
     return grid.address + rows[index, 0] * grid.row + (rows[index, 1] - 1 - step if direction else step) * grid.step
 
 
-@kernel
+@routine
 def move_chunk(
     layout: Layout, grid: Grid, rows: ndarray, direction: int, first: int, stop: int, chunk: int, inward: bool
 ) -> None:
@@ -77,7 +77,7 @@ def move_chunk(
             chunk += layout.input_row
 
 
-@kernel
+@routine
 def zero_padding(grid: Grid, rows: ndarray, steps: int, size: int) -> None:
     for index in range(len(rows)):
         for step in range(rows[index, 1], steps):
@@ -86,7 +86,7 @@ def zero_padding(grid: Grid, rows: ndarray, steps: int, size: int) -> None:
                 store_some(address + n, broadcast(0.0), size - n)
 
 
-@kernel
+@routine
 def open_band(layout: Layout, job: Pass, rows: ndarray, direction: int, band: int, forward: bool) -> None:
     """Fetch the rows' first states and masks."""
     for index in range(len(rows)):
@@ -100,7 +100,7 @@ def open_band(layout: Layout, job: Pass, rows: ndarray, direction: int, band: in
             store(own + layout.fed_at + n, load(own + n) * mask if forward else broadcast(0.0))
 
 
-@kernel
+@routine
 def close_band(layout: Layout, job: Pass, rows: ndarray, direction: int, band: int, forward: bool) -> None:
     """Hand back the rows' last states."""
     for index in range(len(rows)):

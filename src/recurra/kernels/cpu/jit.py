@@ -1,13 +1,17 @@
 """`kernel`: Numba's compiler with a disk cache that follows every kernel source."""
 
 import hashlib
+import inspect
 from collections.abc import Callable
 from contextlib import ExitStack, suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, get_args, get_origin, get_type_hints
 
-from numba import njit
-from numba.core import event
+from llvmlite import binding
+from numba import njit, types
+from numba.core import cgutils, event
+from numba.extending import lower_builtin, type_callable
+from numpy import ndarray
 
 from recurra.kernels.compiling import compiling
 from recurra.kernels.cpu.target import TARGET
@@ -33,6 +37,46 @@ def kernel(function: Callable[..., Any], variant: str = "", **options: object) -
 def inline(function: Callable[..., Any], variant: str = "") -> Any:
     """Compile a small function into the kernels that call it. Python cannot call it."""
     return kernel(function, variant, forceinline=True, no_cpython_wrapper=True)
+
+
+def routine(function: Callable[..., None]) -> Any:
+    """Compile a large function now, for the types that annotate it, and let kernels call it by its symbol.
+
+    Numba would otherwise copy it into each caller, once for each mix of constant arguments, and optimise it again.
+    """
+    hints = get_type_hints(function)
+    signature = types.none(*(_numba_type(hint) for name, hint in hints.items() if name != "return"))
+    dispatcher = kernel(function, no_cpython_wrapper=True)
+    compiled = dispatcher.get_compile_result(signature)
+    symbol = f"recurra_{function.__qualname__}"
+    binding.add_symbol(symbol, compiled.library.get_pointer_to_function(compiled.fndesc.llvm_func_name))
+
+    @type_callable(function)
+    def type_call(typing: Any) -> Any:
+        def typer(*args: Any) -> Any:
+            return signature
+
+        typer.pysig = inspect.signature(function)  # type: ignore[attr-defined]
+        return typer
+
+    @lower_builtin(function, *signature.args)
+    def emit_call(context: Any, builder: Any, _: Any, args: Any) -> Any:
+        function_type = context.call_conv.get_function_type(types.none, compiled.signature.args)
+        callee = cgutils.get_or_insert_function(builder.module, function_type, symbol)
+        context.call_conv.call_function(builder, callee, types.none, signature.args, args)
+        return context.get_dummy_value()
+
+    return function
+
+
+def _numba_type(hint: Any) -> Any:
+    if hint in (int, bool):
+        return types.int64 if hint is int else types.boolean
+    if hint is ndarray:
+        return types.int64[:, ::1]
+    if get_origin(hint) is tuple:
+        return types.BaseTuple.from_types([_numba_type(item) for item in get_args(hint)])
+    return types.BaseTuple.from_types([_numba_type(field) for field in get_type_hints(hint).values()], hint)
 
 
 class _CompileClock(event.Listener):

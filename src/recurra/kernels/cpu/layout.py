@@ -9,7 +9,7 @@ from functools import lru_cache
 from typing import NamedTuple
 
 from recurra.kernels.cells import CELLS
-from recurra.kernels.cpu.product import PANEL
+from recurra.kernels.cpu.tile import PANEL
 from recurra.kernels.cpu.vectors import LANES
 
 BAND_ROWS = 96

@@ -20,7 +20,8 @@ from recurra.kernels.cpu.bands import (
 )
 from recurra.kernels.cpu.jit import inline, kernel
 from recurra.kernels.cpu.layout import Grid, Layout, Pass
-from recurra.kernels.cpu.product import PANEL, product
+from recurra.kernels.cpu.product import product
+from recurra.kernels.cpu.tile import PANEL
 from recurra.kernels.cpu.vectors import LANES, broadcast, load, load_each, load_some, store, store_each, store_some
 
 # `loops_of` binds these to a cell's own.
@@ -41,7 +42,10 @@ def loops_of(cell_name: str) -> tuple[Any, Any]:
         "GATES": len(cell.gates),
         "SUMS_TERMS": cell.sums_terms,
     }
-    return kernel(bind(_forward, **names), cell_name), kernel(bind(_backward, **names), cell_name)
+    forward, backward = (
+        kernel(bind(loop, **names), cell_name, no_cpython_wrapper=True) for loop in (_forward, _backward)
+    )
+    return forward, backward
 
 
 def _forward(part: int, parts: int, layout: Layout, job: Pass, dealt: ndarray) -> None:

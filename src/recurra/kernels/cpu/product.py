@@ -1,47 +1,19 @@
-"""The one matrix product behind every fused pass, on a tile of sums that stays in registers.
+"""The one matrix product behind every fused pass.
 
 Each element's terms are added in the same order whatever tile holds it, so a row's result never depends on its
 neighbours.
 """
 
-from typing import Any
-
-from llvmlite import ir
-from numba import types
-from numba.extending import intrinsic
-
-from recurra.kernels.cpu.jit import kernel
+from recurra.kernels.cpu.jit import routine
 from recurra.kernels.cpu.target import TARGET
-from recurra.kernels.cpu.vectors import (
-    FLOATS,
-    I32,
-    I64,
-    LANES,
-    emit_broadcast,
-    emit_call,
-    emit_load,
-    emit_pointer,
-    emit_store,
-)
+from recurra.kernels.cpu.tile import PANEL, TILE_ROWS, WIDEST, multiply_tile
+from recurra.kernels.cpu.vectors import LANES
 
-PANEL = TARGET.panel * LANES  # columns in one panel of the right-hand matrix
 _DEPTH = TARGET.depth
-_TILE_ROWS = 6
 _BLOCK_ROWS = 96  # rows of the left-hand matrix that stay in the second cache while the panels pass
 
 
-def _widest(rows: int) -> int:
-    """Vectors across a tile. It takes eight independent sums to keep two multipliers of latency four busy."""
-    vectors = TARGET.panel
-    while rows * vectors < 8:
-        vectors *= 2
-    return vectors
-
-
-_WIDEST = (0, *(_widest(rows) for rows in range(1, _TILE_ROWS + 1)))
-
-
-@kernel
+@routine
 def product(
     result: tuple[int, int],
     addend: tuple[int, int],
@@ -61,12 +33,12 @@ def product(
     rows, columns, depth = size
     for top in range(0, rows, _BLOCK_ROWS):
         block = min(_BLOCK_ROWS, rows - top)
-        tiles = (block + _TILE_ROWS - 1) // _TILE_ROWS
+        tiles = (block + TILE_ROWS - 1) // TILE_ROWS
         # Tiles of even height: 8 rows are 4 + 4, since a tile of 2 would wait on its own sums.
         short, taller = divmod(block, tiles)
         for k in range(0, max(depth, 1), _DEPTH):
             base, base_row = (out, out_row) if k else (start, start_row)
-            n, vectors = 0, _WIDEST[min(block, _TILE_ROWS)]
+            n, vectors = 0, WIDEST[min(block, TILE_ROWS)]
             while n < columns:
                 while n + vectors * LANES > columns:
                     vectors //= 2
@@ -74,7 +46,7 @@ def product(
                 m = top
                 for tile in range(tiles):
                     height = short + (tile < taller)
-                    _tile(
+                    multiply_tile(
                         (height, vectors, min(_DEPTH, depth - k)),
                         (out + m * out_row + n, out_row, base + m * base_row + n if base else 0, base_row),
                         (left + m * left_row + k * left_step, left_row, left_step),
@@ -82,75 +54,3 @@ def product(
                     )
                     m += height
                 n += vectors * LANES
-
-
-@intrinsic
-def _tile(typing: Any, size: Any, out: Any, left: Any, right: Any) -> Any:
-    """Jump to the unrolled loop for this height and width."""
-
-    def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
-        (rows, vectors, depth), *operands = (
-            [builder.extract_value(arg, index) for index in range(len(kind))]
-            for arg, kind in zip(args, signature.args, strict=True)
-        )
-        done = builder.append_basic_block()
-        switch = builder.switch(builder.add(builder.shl(vectors, I64(3)), rows), done)
-        for height in range(1, _TILE_ROWS + 1):
-            for width in (1 << bit for bit in range(_widest(height).bit_length())):
-                case = builder.append_basic_block()
-                switch.add_case(I64(width * 8 + height), case)
-                builder.position_at_end(case)
-                _emit_tile(builder, height, width, depth, *operands)
-                builder.branch(done)
-        builder.position_at_end(done)
-
-    return types.none(size, out, left, right), emit
-
-
-def _emit_tile(builder: Any, height: int, width: int, depth: Any, outs: Any, lefts: Any, rights: Any) -> None:
-    (out, out_row, start, start_row), (left, left_row, left_step), (right, right_step, right_panel) = (
-        outs,
-        lefts,
-        rights,
-    )
-    cells = [(m, n) for m in range(height) for n in range(width)]
-
-    def at(pointer: Any, stride: Any, index: int, lanes: int = 0) -> Any:
-        return builder.gep(pointer, [builder.add(builder.mul(stride, I64(index)), I64(lanes))])
-
-    out, start_pointer = emit_pointer(builder, out), emit_pointer(builder, start)
-    left, right = emit_pointer(builder, left), emit_pointer(builder, right)
-    for m in range(height):
-        for lanes in range(0, width * LANES, 16):
-            emit_call(builder, "llvm.prefetch.p0", ir.VoidType(), at(out, out_row, m, lanes), I32(0), I32(3), I32(1))
-
-    before, loop, after = builder.block, builder.append_basic_block(), builder.append_basic_block()
-    builder.cbranch(builder.icmp_signed(">", depth, I64(0)), loop, after)
-    builder.position_at_end(loop)
-    k, sums = builder.phi(I64), [builder.phi(FLOATS) for _ in cells]
-    column, row = (builder.gep(base, [builder.mul(k, step)]) for base, step in ((left, left_step), (right, right_step)))
-    weights = [emit_load(builder, at(row, right_panel, *divmod(n * LANES, PANEL))) for n in range(width)]
-    updated = []
-    for m in range(height):
-        value = emit_broadcast(builder, builder.load(at(column, left_row, m)))
-        for n in range(width):
-            updated.append(
-                emit_call(builder, f"llvm.fmuladd.v{LANES}f32", FLOATS, value, weights[n], sums[m * width + n])
-            )
-    following = builder.add(k, I64(1))
-    k.add_incoming(I64(0), before)
-    k.add_incoming(following, loop)
-    builder.cbranch(builder.icmp_signed("<", following, depth), loop, after)
-
-    builder.position_at_end(after)
-    totals = [builder.phi(FLOATS) for _ in cells]
-    for phi, value in zip(sums + totals, updated + updated, strict=True):
-        phi.add_incoming(FLOATS(None), before)
-        phi.add_incoming(value, loop)
-    with builder.if_else(builder.icmp_signed("!=", start, I64(0))) as branches:
-        for branch, add_start in zip(branches, (True, False), strict=True):
-            with branch:
-                for (m, n), total in zip(cells, totals, strict=True):
-                    if add_start:
-                        total = builder.fadd(total, emit_load(builder, at(start_pointer, start_row, m, n * LANES)))
-                    emit_store(builder, at(out, out_row, m, n * LANES), total)

@@ -6,7 +6,7 @@ gate is padded with zeros to whole vectors, and the parts share out blocks of `L
 
 from recurra.kernels.cpu.jit import inline, kernel
 from recurra.kernels.cpu.layout import Layout
-from recurra.kernels.cpu.product import PANEL
+from recurra.kernels.cpu.tile import PANEL
 from recurra.kernels.cpu.vectors import LANES, broadcast, copy_one, load_some, store, store_some, transpose
 
 
