@@ -88,7 +88,7 @@ def read_numpy(file: File) -> Iterator[Table]:
     if len(inputs) != 1:
         raise DataError(f"{file.name} holds the arrays {listing(names)}. Save the inputs as X and any targets as y.")
     frame = from_arrays(arrays[inputs[0]], arrays[target] if target else None, file.name)
-    yield Table.at(frame, Origin(file.name), np.arange(len(frame)) + 1)
+    yield Table.at(frame, Origin(file.name))
 
 
 def read_ts(file: File, text: IO[str]) -> Iterator[Table]:

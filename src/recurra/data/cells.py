@@ -11,6 +11,8 @@ from recurra.data.table import Origin, Table, quote
 from recurra.data.text import series_text
 from recurra.errors import DataError
 
+FIRST_LOOK = 200  # values that are enough to turn down a column of prose
+
 _MISSING = [
     *("", "-", "--", "–", "—", ".", "?", "na", "n/a", "n.a.", "nan", "-nan", "nat", "null", "none", "nil", "missing"),
     *("<na>", "\\n", "#n/a", "#div/0!", "#value!", "#null!", "#num!", "#ref!", "없음", "결측"),
@@ -50,8 +52,10 @@ class Cells:
     def by_origin(self, wanted: pl.Series) -> Iterator[tuple[Origin, np.ndarray]]:
         """Each file that has a wanted value, with the indices of all its values. Each file has its own habits."""
         numbers = self.table.origin_numbers[self.rows]
+        order = np.argsort(numbers, kind="stable")
+        starts = np.searchsorted(numbers[order], np.arange(len(self.table.origins) + 1))
         for number in np.unique(numbers[wanted.fill_null(False).to_numpy()]):
-            yield self.table.origins[number], np.flatnonzero(numbers == number)
+            yield self.table.origins[number], order[starts[number] : starts[number + 1]]
 
     def sample(self, origin: Origin) -> pl.Series:
         """The column's first values in a file, which are the same whichever of its rows the table holds."""

@@ -9,6 +9,7 @@ import re
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
+from functools import cached_property
 from itertools import islice
 from typing import IO, TYPE_CHECKING
 
@@ -66,10 +67,10 @@ class _Layout:
         return cls(dialect, rows, ends, find_header(rows, options)) if any(map(filled, rows)) else None
 
     @property
-    def names(self) -> Row:
+    def names(self) -> list[str]:
         return self.rows[self.header]
 
-    @property
+    @cached_property
     def body(self) -> list[list[str]]:
         return [row for row in self.rows[self.header + 1 :] if filled(row)]
 
@@ -103,16 +104,12 @@ def read_delimited(file: File, text: IO[str], options: ReadOptions) -> Iterator[
     else:
         dialect = _settle_quoting(layout, text, file.name)
     layout = _Layout.parse(lines, dialect, options) or layout
-    origin = Origin(file.name, "line", separator=dialect.separator)
+    origin = Origin(file.name, "line", has_header=not options.columns, separator=dialect.separator)
     header = Header.read(layout.rows, layout.header, _widen_header(layout, lines, origin, options), origin, options)
     # A one-column file with no header may begin with empty texts.
     skipped = 0 if len(header.names) == 1 and header.start == layout.header else layout.lines[header.start]
     text.seek(0)
-    for cells, positions in _batches(dialect.reader(islice(text, skipped, None)), skipped, len(header.names), origin):
-        flat = pl.Series(cells, dtype=pl.String)
-        flat = flat.set(flat == "", None)
-        columns = {name: flat.gather_every(len(header.names), field) for field, name in enumerate(header.names)}
-        yield header.tidy(Table.at(pl.DataFrame(columns), origin, positions))
+    yield from header.tidy(_batches(dialect.reader(islice(text, skipped, None)), skipped, header.names, origin))
 
 
 def _first_lines(text: IO[str]) -> list[str]:
@@ -223,8 +220,15 @@ def _widen_header(layout: _Layout, lines: list[str], origin: Origin, options: Re
     return names
 
 
-def _batches(reader: "Reader", skipped: int, width: int, origin: Origin) -> Iterator[tuple[list[str], list[int]]]:
-    """Flat lists of cells, with the line on which each row starts."""
+def _batches(reader: "Reader", skipped: int, names: list[str], origin: Origin) -> Iterator[Table]:
+    def batch() -> Table:
+        flat = pl.Series(cells, dtype=pl.String)
+        flat = flat.set(flat == "", None)
+        columns = {name: flat.gather_every(width, field) for field, name in enumerate(names)}
+        return Table.at(pl.DataFrame(columns), origin, positions)
+
+    width = len(names)
+    # One flat list, because a list for each row would keep the garbage collector busy.
     cells: list[str] = []
     positions: list[int] = []
     blank_lines: list[int] = []
@@ -239,7 +243,7 @@ def _batches(reader: "Reader", skipped: int, width: int, origin: Origin) -> Iter
                 cells += row
                 positions.append(line)
                 if len(positions) >= BATCH_ROWS:
-                    yield cells, positions
+                    yield batch()
                     cells, positions = [], []
             elif filled(row) and row != ["\x1a"]:  # old Windows programs end a file with Ctrl-Z
                 raise _ragged(origin, line, row, width)
@@ -249,7 +253,7 @@ def _batches(reader: "Reader", skipped: int, width: int, origin: Origin) -> Iter
     except csv.Error as error:
         raise _unreadable(origin.locate(line), error) from error
     if positions:
-        yield cells, positions
+        yield batch()
 
 
 def _ragged(origin: Origin, line: int, row: Row, width: int) -> DataError:

@@ -40,10 +40,11 @@ def list_folder(folder: Path) -> tuple[str, dict[Path, str | None]]:
     if 2 * len(nested) >= len(parts):
         classes = {path: _readable(parts[path][0]) for path in nested}
     found = {name.lower() for name in classes.values() if name}
-    if len(found) == 1 and all(len(parts[path]) > 2 for path in classes):
+    if len(found) == 1 and 2 * sum(len(parts[path]) > 2 for path in classes) >= len(classes):
         return list_folder(folder / parts[nested[0]][0])  # unpacking an archive often adds a level
-    if "train" in found and found <= {"train", "test", "valid", "val", "validation", "dev"}:
-        raise DataError(f"{folder} holds splits, not classes. Give one of them, such as {folder / 'train'}.")
+    splits = found or {path.name.split(".")[0].lower() for path in classes}
+    if "train" in splits and len(splits) > 1 and splits <= {"train", "test", "valid", "val", "validation", "dev"}:
+        raise DataError(f"{folder} holds the splits {listing(sorted(splits))}. Give the path of one of them.")
     if skipped := [path.relative_to(folder) for path in kinds if path not in classes]:
         note(f"{folder}: reading {len(classes):,} {kind} files, and leaving out {listing(skipped, 3)}.")
     return kind, classes

@@ -30,7 +30,8 @@ MAX_LINE_BYTES = 50_000_000
 MAX_UNPACKED_BYTES = 250_000_000
 MAX_UNPACKED_RATIO = 200
 
-_ENCODINGS = ("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp949", "cp1252")
+_UNICODE = ("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32")
+_ENCODINGS = (*_UNICODE, "cp949", "cp1252", "cp932", "cp1251")
 _BLOCK = 1 << 16
 _ZIP = b"PK\x03\x04"
 _COMPRESSIONS = {rb"\x1f\x8b": gzip.open, rb"BZh\d(1AY|\x17rE)": bz2.open, rb"\xfd7zXZ": lzma.open}
@@ -156,13 +157,11 @@ def check_line_lengths(file: File) -> None:
 
 
 @contextmanager
-def open_text(file: File, encoding: str | None) -> Iterator[IO[str]]:
+def open_text(file: File, encoding: str | None) -> Iterator[io.TextIOWrapper]:
     """The file's text with its line ends as they are, and without a byte-order mark."""
     if encoding is None:
-        # chardet judges from a sample, and plain ASCII at the start says nothing about the rest.
-        sample = next((block for block in file.blocks(_BLOCK) if not block.isascii()), None)
-        sample = file.head(_BLOCK) if sample is None else sample + file.stream.read(2 * _BLOCK)
-        encoding = chardet.detect(sample, max_bytes=2 * _BLOCK, include_encodings=_ENCODINGS)["encoding"]
+        sample = _telling_bytes(file)
+        encoding = chardet.detect(sample, max_bytes=_BLOCK, include_encodings=_ENCODINGS)["encoding"]
         if encoding is None:
             raise DataError(
                 f"{file.name} is neither text nor a format that Recurra reads. "
@@ -171,7 +170,7 @@ def open_text(file: File, encoding: str | None) -> Iterator[IO[str]]:
     file.stream.seek(0)
     try:
         codec = "utf-8-sig" if codecs.lookup(encoding).name == "utf-8" else encoding
-        text = io.TextIOWrapper(file.stream, codec, newline="")  # type: ignore[type-var]
+        text = io.TextIOWrapper(file.stream, codec, newline="")
     except LookupError as error:
         raise DataError(f"--encoding {encoding} is not known. Usual ones are utf-8, cp949 and utf-16.") from error
     try:
@@ -185,6 +184,16 @@ def open_text(file: File, encoding: str | None) -> Iterator[IO[str]]:
         ) from error
     finally:
         text.detach()
+
+
+def _telling_bytes(file: File) -> bytes:
+    """From the first line that is not ASCII: chardet judges by a sample, and a plain start says nothing of the rest."""
+    block = next((block for block in file.blocks(_BLOCK) if not block.isascii()), None)
+    if block is None:
+        return file.head(_BLOCK)
+    plain = block.decode("ascii", "replace").index("\ufffd")
+    line = block.rfind(b"\n", 0, plain) + 1
+    return block[line - line % 4 :] + file.stream.read(2 * _BLOCK)  # UTF-16 and UTF-32 stay aligned
 
 
 def _first_undecodable_line(file: File, codec: str) -> int:

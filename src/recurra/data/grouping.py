@@ -3,11 +3,11 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-import numpy as np
 import polars as pl
 
+from recurra.data.cells import trimmed
 from recurra.data.table import Table, quote
-from recurra.data.values import as_labels, as_numbers, as_times, is_numeric, is_time
+from recurra.data.values import as_labels, as_numbers, as_times, is_numeric
 from recurra.errors import DataError
 
 
@@ -23,14 +23,14 @@ def group_rows(table: Table, group: str | None, time: str | None, whole: Sequenc
         files = pl.Series(group, [origin.name or table.source for origin in table.origins])
         table = replace(table, frame=files.gather(table.origin_numbers).to_frame().hstack(table.frame))
     else:
-        group = table.column(group, "--group")
+        group = _step_column(table, group, "--group")
     keys = as_labels(table, group)
     _require_values(table, keys, "--group")
     steps = pl.DataFrame({"key": keys}).with_row_index("row").with_columns(first=pl.col("row").min().over("key"))
     if time is None:
         steps = steps.sort("first", maintain_order=True)
     else:
-        time = table.column(time, "--time-column")
+        time = _step_column(table, time, "--time-column")
         steps = steps.with_columns(time=_order(table, time)).sort("first", "time", maintain_order=True)
         _refuse_repeats(table, steps, group, time)
     scalars = {name: _whole_rows(table, steps, group, name) for name in {table.column(n, "--target") for n in whole}}
@@ -43,9 +43,14 @@ def group_rows(table: Table, group: str | None, time: str | None, whole: Sequenc
     return replace(table.take(first_rows), frame=pl.DataFrame(columns), group=group)
 
 
+def _step_column(table: Table, name: str, option: str) -> str:
+    name = table.column(name, option)
+    if table.frame[name].dtype.is_nested():
+        raise DataError(f"{table.source}: {name!r} holds lists, but {option} needs a table with one row a step.")
+    return name
+
+
 def _require_values(table: Table, values: pl.Series, option: str) -> None:
-    if values.dtype == pl.List:
-        raise DataError(f"{table.source}: {values.name!r} holds lists. {option} needs a table with one row a step.")
     if values.has_nulls():
         place = table.locate(values.is_null().arg_true()[0])
         raise DataError(f"{place} has no value in {values.name!r} ({option}). Fill it in, or remove the row.")
@@ -53,18 +58,23 @@ def _require_values(table: Table, values: pl.Series, option: str) -> None:
 
 def _order(table: Table, time: str) -> pl.Series:
     values = table.frame[time]
-    if values.dtype == pl.String and values.str.contains(r"^\d{1,2}:\d\d(:\d\d(\.\d+)?)?$").all():
-        table = replace(table, frame=("2000-01-01 " + values).alias(time).to_frame())  # times of day
-    if values.dtype in (pl.Time, pl.Duration) or values.dtype.is_integer():
-        order = values
-    elif (exact := values.cast(pl.String).cast(pl.Int64, strict=False)).count() == values.count():
-        order = exact  # a float would make equals of neighbouring nanoseconds
-    elif not is_time(table, time) and is_numeric(table.take(np.arange(min(len(table), 1))), time):
-        order = as_numbers(table, time)
-    else:
-        order = as_times(table, time)
-    _require_values(table, order, "--time-column")
-    return order
+    if values.dtype == pl.String:
+        values = _parse_order(table, trimmed(values))
+    elif values.dtype.is_float():
+        values = values.fill_nan(None)
+    _require_values(table, values, "--time-column")
+    return values
+
+
+def _parse_order(table: Table, text: pl.Series) -> pl.Series:
+    whole_numbers = text.cast(pl.Int64, strict=False)  # a float would make equals of neighbouring nanoseconds
+    if whole_numbers.count() == text.count():
+        return whole_numbers
+    if text.str.contains(r"^(?:오[전후] )?\d{1,2}:\d\d").all():  # times of day
+        return as_times(replace(table, frame=("2000-01-01 " + text).alias(text.name).to_frame()), text.name)
+    months = text.str.contains(r"^[12]\d{3}\.(?:0?[1-9]|1[0-2])$").all()  # 2024.10 comes after 2024.9
+    first = table.take(text.is_not_null().arg_true().head(1))
+    return (as_numbers if is_numeric(first, text.name) and not months else as_times)(table, text.name)
 
 
 def _refuse_repeats(table: Table, steps: pl.DataFrame, group: str, time: str) -> None:

@@ -1,8 +1,10 @@
 """Finds the header among the first rows of a delimited file or a sheet, and fits the rows below to it."""
 
-from collections.abc import Sequence
+import re
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
+import numpy as np
 import polars as pl
 
 from recurra.data.options import ReadOptions
@@ -13,7 +15,8 @@ from recurra.notes import note, warn
 Row = Sequence[str]
 
 SAMPLE_ROWS = 200
-_MAX_TITLE_ROWS = 50
+_MAX_TITLE_ROWS = 30
+_TOTALS = ("total", "totals", "grand total", "sum", "합계", "총계", "총합계", "총합", "계")
 
 
 def filled(row: Row) -> int:
@@ -38,19 +41,12 @@ def find_header(rows: Sequence[Row], options: ReadOptions) -> int:
         for index in used
         if filled(rows[index]) > usual / 2 or (usual == 2 and len(rows[index]) == 2 and not rows[index][0])
     )
-    # Below a row as full as the data, an expected name is more likely a value than a header.
-    fullest = next(index for index in used if filled(rows[index]) == counts[-1])
-    return max(
-        used,
-        key=lambda index: (
-            hits := matches(rows[index], options.expected) * _may_be_header(rows[index], index <= fullest),
-            filled(rows[index]) > usual / 2 if hits else index == shaped,
-        ),
-    )
 
+    def merit(index: int) -> tuple[int, bool]:
+        hits = matches(rows[index], options.expected)
+        return hits, filled(rows[index]) > usual / 2 if hits else index == shaped
 
-def _may_be_header(row: Row, above_data: bool) -> bool:
-    return above_data or not any(cell.strip().replace(".", "").isdigit() for cell in row)
+    return max(used, key=merit)
 
 
 def repeats(row: Row, names: Sequence[str]) -> bool:
@@ -99,30 +95,54 @@ class Header:
         unused = [name for field, name in enumerate(names) if field not in used and not cells[field].strip()]
         return cls(start, cells, names, unused)
 
-    def tidy(self, table: Table) -> Table:
-        """Remove unused columns, empty rows and repeats of the header, which come of joining files."""
-        frame = table.frame
-        blank = {name: pl.col(name).cast(pl.String).str.strip_chars().fill_null("") == "" for name in self.names}
-        for name in self.unused:
-            if len(strays := frame.select(~blank[name]).to_series().arg_true()):
-                warn(f"{table.locate(strays[0])} has a value in a column with no name, which is left out.")
-        table = replace(table, frame=frame.drop(self.unused))
-        if table.frame.width == 1:  # here an empty row is an empty text, and keeps its place in the output
-            return table
-        named = {name: cell for name, cell in zip(self.names, self.cells, strict=True) if cell.strip()}
-        same = [
-            pl.col(name).cast(pl.String).str.strip_chars('\ufeff" ').eq_missing(cell.strip())
-            for name, cell in named.items()
+    def tidy(self, batches: Iterable[Table]) -> Iterator[Table]:
+        """Leave out what is not data, and say so: unused columns, empty rows, repeats of the header, and totals."""
+        skipped: dict[str, tuple[str, int]] = {}  # for each reason, the first place and the count
+        previous = None
+        for batch in batches:
+            for name in self.unused:
+                if len(strays := batch.frame.select(~_is_blank(self.names.index(name))).to_series().arg_true()):
+                    warn(f"{batch.locate(strays[0])} has a value in a column with no name, which is left out.")
+            keep = np.ones(len(batch), bool)
+            # In a single column an empty row is an empty text, and keeps its place in the output.
+            for reason, rows in self._not_data(batch.frame) if len(self.names) - len(self.unused) > 1 else ():
+                place, count = skipped.get(reason) or (batch.locate(rows[0]), 0)
+                skipped[reason], keep[rows] = (place, count + len(rows)), False
+            if keep.any():
+                if previous is not None:
+                    yield previous
+                previous = replace(batch, frame=batch.frame.drop(self.unused)).take(np.flatnonzero(keep))
+        for reason, (place, count) in skipped.items():
+            note(f"{place} {reason} and was skipped{f', with {count - 1:,} more like it' * (count > 1)}.")
+        if previous is not None:
+            yield _without_totals(previous)
+
+    def _not_data(self, frame: pl.DataFrame) -> Iterator[tuple[str, np.ndarray]]:
+        repeats_header = [
+            pl.nth(field).cast(pl.String).str.strip_chars('\ufeff" ').eq_missing(cell.strip())
+            for field, cell in enumerate(self.cells)
+            if cell.strip()
         ]
-        # The first column rules out nearly every row, which spares a look at the others.
-        first = next(iter(named))
-        suspects = frame.with_row_index("\0").filter(blank[first] | same[0])
-        if suspects.is_empty():
-            return table
-        empty = suspects.filter(pl.all_horizontal(blank.values()))["\0"]
-        repeated = suspects.filter(pl.all_horizontal(same))["\0"]
-        for rows, what in ((empty, "empty"), (repeated, "a repeat of the header")):
-            if len(rows):
-                more = f", with {len(rows) - 1:,} more" if len(rows) > 1 else ""
-                note(f"{table.locate(rows[0])} is {what} and was skipped{more}.")
-        return table.take(sorted(set(range(len(table))) - {*empty, *repeated}))
+        is_empty = [_is_blank(field) for field in range(frame.width)]
+        for reason, tests in (("is empty", is_empty), ("repeats the header", repeats_header)):
+            # One column rules out nearly every row, which spares a look at the others.
+            suspect = bool(tests) and frame.select(tests[0].any()).item()
+            if suspect and len(rows := frame.select(pl.all_horizontal(tests)).to_series().arg_true()):
+                yield reason, rows.to_numpy()
+
+
+def _is_blank(field: int) -> pl.Expr:
+    return pl.nth(field).cast(pl.String).str.strip_chars().fill_null("") == ""
+
+
+def _without_totals(table: Table) -> Table:
+    """A last row with a word like Total, which its column has nowhere else, and otherwise only figures."""
+    cells = {name: str(cell).strip() for name, cell in table.frame.row(-1, named=True).items() if cell is not None}
+    words = {name: cell for name, cell in cells.items() if cell and not re.fullmatch(r"\W*\d[\d\W]*원?", cell)}
+    if len(words) != 1 or table.frame.width < 3 or len(table) < 3:
+        return table
+    ((name, word),) = words.items()
+    if name_key(word).rstrip(": ") not in _TOTALS or (table.frame[name] == word).sum() > 1:
+        return table
+    warn(f"{table.locate(len(table) - 1)} is a row of totals ({word!r}) and was skipped.")
+    return table.take(np.arange(len(table) - 1))

@@ -2,16 +2,17 @@
 
 import polars as pl
 
-from recurra.data.cells import Cells, flatten, trimmed
+from recurra.data.cells import FIRST_LOOK, Cells, flatten, trimmed
 from recurra.data.table import Origin, Table
-from recurra.data.text import each_value
+from recurra.data.text import each_value, series_text
 
 _CURRENCY = r"(?:US\$|R\$|[$€£¥₩₹\\]|원|KRW|USD|EUR|GBP|JPY|CHF)"
 _EXPONENT = r"(?:[eE][-+]?\d+)?"
 # Digits with the first mark as the decimal one, and the second, a space or an apostrophe between thousands.
 _NUMBER = r"^[-+]?(?:(?:\d+|[1-9]\d{{0,2}}(?:[{1} '’]\d{{3}})+)(?:[{0}]\d*)?|[{0}]\d+)" + _EXPONENT + "$"
-_THOUSANDS = r"^[-+]?[1-9]\d{0,2}\.\d{3}$"
-_FIRST_LOOK = 200
+_THOUSANDS = r"^\s*[-+]?[1-9]\d{0,2}\.\d{3}\s*$"
+_STRAY_SHARE = 0.05
+_FEW_CODES = 20  # so few distinct numbers beside a word may well be categories
 
 
 def as_numbers(table: Table, col: str) -> pl.Series:
@@ -23,14 +24,23 @@ def as_numbers(table: Table, col: str) -> pl.Series:
 
 
 def is_numeric(table: Table, col: str) -> bool:
-    """Whether the column has values, and each is a number."""
-    values = flatten(table.frame[col])
+    """Whether the column holds numbers. A few stray words among many figures are mistakes, for `as_numbers` to name."""
+    values = flatten(table.frame[col]).drop_nulls()
     if _is_typed(values):
         return values.dtype != pl.Boolean and values.cast(pl.Float64).fill_nan(None).count() > 0
-    if values.dtype != pl.String or _readings(values.head(_FIRST_LOOK))["wrong"].any():
+    if values.dtype != pl.String or _readings(values.head(FIRST_LOOK))["wrong"].sum() > FIRST_LOOK / 2:
         return False
-    readings = _readings(values.filter(values.cast(pl.Float64, strict=False).is_null()))
-    return not readings["wrong"].any() and any(trimmed(part).count() for part in (values.head(_FIRST_LOOK), values))
+    plain = _plain(values)
+    readings = _readings(values.filter(plain.is_null()))
+    numbers = pl.concat([plain.fill_nan(None), readings["point"].fill_null(readings["comma"])]).drop_nulls()
+    strays = readings["wrong"].sum()
+    if strays:
+        return strays <= _STRAY_SHARE * len(numbers) and numbers.n_unique() > _FEW_CODES
+    return len(numbers) > 0
+
+
+def _plain(text: pl.Series) -> pl.Series:
+    return text.str.strip_chars().cast(pl.Float64, strict=False)
 
 
 def _is_typed(values: pl.Series) -> bool:
@@ -70,11 +80,13 @@ def _readings(values: pl.Series) -> pl.DataFrame:
 
 
 def _parse(cells: Cells) -> pl.Series:
-    values = cells.values
-    if values.dtype == pl.String:
-        plain = values.cast(pl.Float64, strict=False)
-        if plain.count() == values.count() and not values.str.contains(_THOUSANDS).any():
-            return plain.fill_nan(None)
+    values = series_text(cells.values)
+    plain = _plain(values)
+    doubtful = cells.by_origin(values.str.contains(_THOUSANDS))
+    if not trimmed(values.filter(plain.is_null())).count() and all(
+        _uses_points(cells, origin) for origin, _ in doubtful
+    ):
+        return plain.fill_nan(None)
     readings = _readings(values)
     cells.refuse(readings["wrong"], "is not a number. Correct it, or leave the cell empty.")
     numbers = readings["point"].fill_null(readings["comma"])
@@ -92,11 +104,17 @@ def _parse(cells: Cells) -> pl.Series:
     return numbers
 
 
+def _uses_points(cells: Cells, origin: Origin) -> bool:
+    """Whether nothing in a file suggests that a point separates thousands."""
+    return origin.separator != ";" and not series_text(cells.sample(origin)).str.contains(r",|\.\d+\.").any()
+
+
 def _decimal_mark(cells: Cells, origin: Origin, own: pl.DataFrame) -> str | None:
     """How to read 1,234 or 1.234: as the column's first values show, or else as the rest of the file suggests."""
     marks = set(_readings(cells.sample(origin))["mark"].drop_nulls())
     if not marks:
-        columns = [] if origin.sample is None else origin.sample.head(_FIRST_LOOK).select(pl.selectors.string())
+        sample = pl.DataFrame() if origin.sample is None else origin.sample
+        columns = sample.head(FIRST_LOOK).select(pl.selectors.string())
         others = [readings for column in columns if not (readings := _readings(column))["wrong"].any()]
         marks = {mark for readings in others for mark in readings["mark"].drop_nulls()}
         # Spreadsheets separate fields with semicolons where the comma is the decimal mark.

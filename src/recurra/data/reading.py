@@ -19,6 +19,7 @@ from recurra.data.sheets import read_workbook
 from recurra.data.table import BATCH_ROWS, Origin, Table, find_name, listing
 from recurra.data.text import series_text
 from recurra.errors import DataError
+from recurra.notes import note
 
 __all__ = ["ReadOptions", "read_chunks", "read_table"]
 
@@ -80,7 +81,7 @@ def _batches(data: Any, options: ReadOptions) -> Iterator[Table]:
     if isinstance(patterns, list | tuple) and patterns and all(isinstance(item, str | PurePath) for item in patterns):
         paths = [path for pattern in patterns for path in expand_paths(pattern)]
         source = str(patterns[0]) if len(patterns) == 1 else f"{patterns[0]} (and {len(patterns) - 1} more)"
-        batches = (batch for path in paths for batch in _read_path(path, options))
+        batches: Iterator[Table] = (batch for path in paths for batch in _read_path(path, options))
     else:
         source, batches = _IN_MEMORY, _settled(_read_object(data), Path(), options)
     first = None
@@ -108,7 +109,7 @@ def _read_object(data: Any) -> Iterator[Table]:
             f"A {type(data).__name__} cannot be read as data. "
             "Give a path, a pandas or Polars frame, a dict of columns, a list of dicts, an array or (X, y)."
         )
-    return iter([Table.at(frame, Origin(), np.arange(len(frame)) + 1)])
+    return iter([Table.at(frame, Origin())])
 
 
 def _read_path(path: Path, options: ReadOptions) -> Iterator[Table]:
@@ -151,6 +152,8 @@ def _read_file(file: File, options: ReadOptions) -> Iterator[Table]:
         raise DataError(f"{file.name} is an archive. Unpack it, and give the file or folder that you mean.")
     else:
         with open_text(file, options.encoding) as text:
+            if options.encoding is None and not text.encoding.lower().startswith("utf"):
+                note(f"{file.name}: read as {text.encoding}. If its text looks wrong, set --encoding.")
             start = text.read(1 << 16).lstrip()
             named_json = file.suffix in (".json", ".jsonl", ".ndjson")
             if start and (named_json or re.match(r'(\[\s*)?\{\s*"[^"\n]*"\s*:', start)):
@@ -171,7 +174,7 @@ def _read_parquet(file: File) -> Iterator[Table]:
         file.stream.flush()
         for frame in pl.scan_parquet(file.stream).collect_batches(chunk_size=BATCH_ROWS):
             frame = frame.select(pl.exclude(r"^__index_level_\d+__$"))  # pandas' row numbers
-            yield Table.at(frame, origin, np.arange(len(frame)) + done + 1)
+            yield Table.at(frame, origin, done + 1)
             done += len(frame)
     except (pl.exceptions.PolarsError, pl.exceptions.PanicException, OSError) as error:
         raise DataError(f"{file.name} cannot be read as Parquet: {error}. Save or copy it again.") from error

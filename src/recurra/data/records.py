@@ -1,8 +1,10 @@
 """Python values as typed columns: JSON files, lists of dicts, dicts of columns and pandas frames."""
 
+import io
 import json
 import re
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from datetime import date, datetime
 from itertools import islice
 from typing import IO, Any
@@ -10,11 +12,13 @@ from typing import IO, Any
 import numpy as np
 import polars as pl
 
-from recurra.data.files import File, check_line_lengths
+from recurra.data.files import MAX_LINE_BYTES, File, check_line_lengths
 from recurra.data.header import unique_names
 from recurra.data.table import BATCH_ROWS, Origin, Table, name_key, quote
 from recurra.data.text import spell
 from recurra.errors import DataError
+
+MAX_JSON_BYTES = 500_000_000  # a document is parsed whole, into several times its size
 
 Kinds = set[tuple[int, type]]  # the types in a column, each with the number of lists around it
 
@@ -43,7 +47,7 @@ def to_series(values: Any) -> pl.Series:
             return pl.Series(values.astype(values.dtype.newbyteorder("=")), nan_to_null=True)
         if values.dtype.kind == "M":
             return pl.Series(values.astype("datetime64[us]"))
-    cells = [cell if type(cell) is str else _plain(cell) for cell in values]
+    cells = _plain_cells(list(values))
     return _column(cells, _kinds(cells))
 
 
@@ -77,10 +81,17 @@ def from_dicts(rows: Sequence[Any], origin: Origin) -> Iterator[Table]:
 def read_json(file: File, text: IO[str]) -> Iterator[Table]:
     """JSON Lines, or one document: an array of objects, an object around such an array, or an object of columns."""
     text.seek(0)
-    if re.match(r"\s*\{[^\r\n]*\}[ \t]*[\r\n]\s*\S", text.read(1 << 20)) or _is_one_long_record(file, text):
+    lines = filter(None, map(str.strip, iter(lambda: text.readline(MAX_LINE_BYTES), "")))
+    first = next(lines, "")
+    if first.startswith("{") and first.endswith("}") and (file.suffix in (".jsonl", ".ndjson") or any(lines)):
         check_line_lengths(file)
         origin = Origin(file.name, "line")
         return _from_records(lambda: _json_lines(text, origin), origin)
+    if file.stream.seek(0, io.SEEK_END) > MAX_JSON_BYTES:
+        raise DataError(
+            f"{file.name} is one JSON document of more than {MAX_JSON_BYTES // 10**6} MB, which is the limit. "
+            "Save it as JSON Lines, with one object a line."
+        )
     text.seek(0)
     document = _parse(text.read(), Origin(file.name, "line"), 1)
     origin = Origin(file.name, "item")
@@ -90,13 +101,8 @@ def read_json(file: File, text: IO[str]) -> Iterator[Table]:
             document = arrays[0]
         elif all(isinstance(value, list | dict) for value in document.values()):
             frame = from_columns(document.items(), file.name)
-            return iter([Table.at(frame, origin, np.arange(len(frame)) + 1)])
+            return iter([Table.at(frame, origin)])
     return from_dicts(document if isinstance(document, list) else [document], origin)
-
-
-def _is_one_long_record(file: File, text: IO[str]) -> bool:
-    text.seek(0)
-    return file.suffix in (".jsonl", ".ndjson") and text.read(1 << 10).lstrip().startswith('{"')
 
 
 def _json_lines(text: IO[str], origin: Origin) -> Iterator[tuple[int, Any]]:
@@ -124,20 +130,20 @@ def _from_records(records: Callable[[], Iterator[tuple[int, Any]]], origin: Orig
         stream = records()
         while batch := list(islice(stream, BATCH_ROWS)):
             for position, record in batch:
-                if not isinstance(record, Mapping):
+                if type(record) is not dict and not isinstance(record, Mapping):
                     raise DataError(
                         f"{origin.locate(position)} is {quote(record)}, not an object. "
                         'Write each row as {"column": value, ...}.'
                     )
             columns: dict[str, list[Any]] = {}
             for key in dict.fromkeys(key for _, record in batch for key in record):
-                cells = [cell if type(cell := record.get(key)) is str else _plain(cell) for _, record in batch]
+                cells = _plain_cells([record.get(key) for _, record in batch])
                 name = spellings.setdefault(name_key(str(key)), str(key))
-                earlier = columns.get(name, [None] * len(cells))
-                if any(a is not None and b is not None for a, b in zip(earlier, cells, strict=True)):
-                    columns[str(key)] = cells  # two keys of one record, not two spellings of one key
+                pairs = list(zip(columns[name], cells, strict=True)) if name in columns else []
+                if pairs and all(None in pair for pair in pairs):  # two spellings of one key
+                    columns[name] = [later if earlier is None else earlier for earlier, later in pairs]
                 else:
-                    columns[name] = [b if a is None else a for a, b in zip(earlier, cells, strict=True)]
+                    columns[str(key) if pairs else name] = cells
             yield [position for position, _ in batch], columns
 
     spellings: dict[str, str] = {}
@@ -151,13 +157,19 @@ def _from_records(records: Callable[[], Iterator[tuple[int, Any]]], origin: Orig
         yield Table.at(frame, origin, positions)
 
 
+def _plain_cells(cells: list[Any]) -> list[Any]:
+    return cells if set(map(type, cells)) <= {str, int, bool, type(None)} else list(map(_plain, cells))
+
+
 def _plain(value: Any) -> Any:
     """A value in Python's own types, with None for every kind of missing."""
+    if isinstance(value, float):
+        return None if value != value else float(value)
     if isinstance(value, np.ndarray | np.generic | pl.Series):
-        value = value.to_list() if isinstance(value, pl.Series) else value.tolist()
+        return _plain(value.to_list() if isinstance(value, pl.Series) else value.tolist())
     if isinstance(value, list | tuple | set):
-        return [_plain(item) for item in (sorted(value, key=str) if isinstance(value, set) else value)]
-    if type(value).__name__ in ("NAType", "NaTType") or (isinstance(value, float) and value != value):
+        return _plain_cells(sorted(value, key=str) if isinstance(value, set) else list(value))
+    if type(value).__name__ in ("NAType", "NaTType"):
         return None
     return value.to_pydatetime() if hasattr(value, "to_pydatetime") else value
 
@@ -188,6 +200,9 @@ def _column(cells: list[Any], kinds: Kinds) -> pl.Series:
         # Programs that cut text at a length leave half an emoji behind, which no encoding can hold.
         return _SURROGATE.sub("\ufffd", spell(cell)) if as_text else cell
 
+    if not depth and (types == {str} or not as_text):
+        with suppress(UnicodeEncodeError):
+            return pl.Series(cells, dtype=dtype, strict=types == {str})
     for _ in range(depth):
         dtype = pl.List(dtype)
     return pl.Series([fit(cell, depth) for cell in cells], dtype=dtype, strict=False)

@@ -1,43 +1,63 @@
 """Excel workbooks."""
 
+import re
+import zipfile
+import zlib
 from collections.abc import Iterator
+from functools import partial
 
 import fastexcel
-import numpy as np
 import polars as pl
 
 from recurra.data.files import File
 from recurra.data.header import SAMPLE_ROWS, Header, filled, find_header, matches
 from recurra.data.options import ReadOptions
 from recurra.data.table import Origin, Table, find_name, listing
+from recurra.data.text import series_text
 from recurra.errors import DataError
 from recurra.notes import note
 
 
+MAX_SHEET_CELLS = 100_000_000
+
+
 def read_workbook(file: File, options: ReadOptions) -> Iterator[Table]:
     try:
+        _check_extent(file)
         book = fastexcel.read_excel(file.head(-1))
         sheet, cells = _choose_sheet(book, file.name, options)
-        origin = Origin(file.name if len(book.sheet_names) == 1 else f"{file.name} sheet {sheet!r}")
+        name = file.name if len(book.sheet_names) == 1 else f"{file.name} sheet {sheet!r}"
+        origin = Origin(name, has_header=not options.columns)
         rows = _first_rows(cells)
         index = find_header(rows, options)
         header = Header.read(rows, index, rows[index], origin, options)
         cells = cells.slice(header.start)
         if cells.is_empty():
             return
-        typed = book.load_sheet(sheet, header_row=None, skip_rows=header.start, schema_sample_rows=None).to_polars()
-    except fastexcel.FastExcelError as error:
+        columns = _typed_columns(book, sheet, header.start, cells)
+    except (fastexcel.FastExcelError, zipfile.BadZipFile, zlib.error) as error:
         raise DataError(
             f"{file.name} cannot be read as a workbook: {str(error).splitlines()[0]}. "
             "Open it in Excel and save it again as .xlsx, without a password."
         ) from error
-    # A column of numbers would lose a text such as NA.
-    columns = [
-        values if values.null_count() == text.null_count() and values.dtype != pl.Null else text
-        for values, text in zip(typed, cells, strict=True)
-    ]
     frame = pl.DataFrame(dict(zip(header.names, map(_narrow, columns), strict=True)))
-    yield header.tidy(Table.at(frame, origin, np.arange(len(frame)) + header.start + 1))
+    yield from header.tidy([Table.at(frame, origin, header.start + 1)])
+
+
+def _check_extent(file: File) -> None:
+    """The reader lays a sheet out as a full grid, so one stray cell in a far corner would exhaust the memory."""
+    if file.archive_kind() is None:
+        return
+    archive = zipfile.ZipFile(file.stream)
+    for name in archive.namelist():
+        start = archive.open(name).read(2000).decode("latin-1") if name.startswith("xl/worksheets/") else ""
+        if corner := re.search(r'dimension ref="\w+:([A-Z]+)(\d+)"', start):
+            columns = sum(26**place * (ord(letter) - ord("@")) for place, letter in enumerate(reversed(corner[1])))
+            if columns * int(corner[2]) > MAX_SHEET_CELLS:
+                raise DataError(
+                    f"{file.name} has a sheet that reaches to {corner[1]}{corner[2]}, and the limit is "
+                    f"{MAX_SHEET_CELLS:,} cells. Delete the rows and columns past the data, or save it as CSV."
+                )
 
 
 def _choose_sheet(book: fastexcel.ExcelReader, name: str, options: ReadOptions) -> tuple[str, pl.DataFrame]:
@@ -66,6 +86,22 @@ def _choose_sheet(book: fastexcel.ExcelReader, name: str, options: ReadOptions) 
 
 def _first_rows(cells: pl.DataFrame) -> list[tuple[str, ...]]:
     return cells.head(SAMPLE_ROWS).fill_null("").rows()
+
+
+def _typed_columns(book: fastexcel.ExcelReader, sheet: str, start: int, cells: pl.DataFrame) -> list[pl.Series]:
+    """Each column in its own type, unless that would lose a text such as NA."""
+    load = partial(book.load_sheet, sheet, header_row=None, skip_rows=start, schema_sample_rows=None)
+    floats = None
+    columns = []
+    for values, text in zip(load().to_polars(), cells, strict=True):
+        if values.dtype in (pl.String, pl.Null) or values.null_count() != text.null_count():
+            values, rounded = text, text.cast(pl.Float64, strict=False)
+            if rounded.count():  # as text, the reader rounds numbers to nine decimals
+                floats = load(dtypes="float").to_polars() if floats is None else floats
+                exact = floats[text.name]
+                values = series_text(exact).zip_with((exact != rounded).fill_null(False), text)
+        columns.append(values)
+    return columns
 
 
 def _narrow(values: pl.Series) -> pl.Series:

@@ -1,5 +1,6 @@
 """A frame whose rows remember where they came from, so that every message can name the place."""
 
+import os
 import unicodedata
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
@@ -44,6 +45,7 @@ class Origin:
     name: str = ""  # empty for data in memory
     unit: str | None = "row"  # what positions count; None where the whole file is one row
     folder: Path = Path()  # what media paths are relative to
+    has_header: bool = False  # whether the column names were taken from a row
     separator: str | None = None
     sample: pl.DataFrame | None = None  # the first batch
 
@@ -60,10 +62,10 @@ class Table:
     group: str | None = None  # the column that names each row, once a long table is grouped
 
     @classmethod
-    def at(cls, frame: pl.DataFrame, origin: Origin, positions: Sequence[int] | np.ndarray) -> Self:
-        """Rows of one origin."""
+    def at(cls, frame: pl.DataFrame, origin: Origin, positions: Sequence[int] | int = 1) -> Self:
+        """Rows of one origin, at the given positions or at consecutive ones from the given first."""
         places = np.zeros((len(frame), 2), np.int64)
-        places[:, 1] = positions
+        places[:, 1] = np.arange(len(frame)) + positions if isinstance(positions, int) else positions
         return cls(frame, origin.name, (origin,), places)
 
     @classmethod
@@ -94,7 +96,7 @@ class Table:
         number, position = self._places()[row]
         place = self.origins[number].locate(position)
         if self.group in self.frame.columns:
-            return f"{self.group} {quote(self.frame[self.group][int(row)])} (from {place})"
+            return f"{self.group} {quote(self.frame[self.group][int(row)])} (starting at {place})"
         return place
 
     def find(self, name: str) -> str | None:
@@ -106,14 +108,16 @@ class Table:
         found = self.find(name)
         if found is None:
             message = f"{self.source} has no column {name!r} ({option}). Its columns: {listing(self.frame.columns)}."
-            if self.origins[0].separator is not None:
+            if self.origins[0].has_header:
                 message += " If the file has no header line, name its columns with --columns."
             raise DataError(message)
         return found
 
     def media_path(self, row: int, cell: str) -> Path:
-        """The file that a cell names. Tables made on Windows spell paths with backslashes."""
-        return self.origins[self.origin_numbers[row]].folder / cell.strip().replace("\\", "/")
+        """The file that a cell names. Windows spells paths with backslashes, and macOS decomposes their Hangul."""
+        folder, name = self.origins[self.origin_numbers[row]].folder, cell.strip().replace("\\", "/")
+        spellings = dict.fromkeys((name, unicodedata.normalize("NFC", name), unicodedata.normalize("NFD", name)))
+        return folder / next((spelling for spelling in spellings if os.path.lexists(folder / spelling)), name)
 
     def _places(self) -> np.ndarray:
         if self.places is not None:

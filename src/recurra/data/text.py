@@ -25,7 +25,13 @@ def as_text(table: Table, col: str) -> pl.Series:
 
 def as_labels(table: Table, col: str) -> pl.Series:
     """Like `as_text`, but trimmed and in NFC, with null for a blank."""
-    return each_value(as_text(table, col), lambda text: text.str.strip_chars().str.normalize("NFC").replace("", None))
+
+    def tidy(text: pl.Series) -> pl.Series:
+        # Pasted text brings no-break and zero-width spaces, which nobody can see in a spreadsheet.
+        plain = text.str.replace_many(["\xa0", "\u200b", "\ufeff"], [" ", "", ""])
+        return plain.str.strip_chars().str.normalize("NFC").replace("", None)
+
+    return each_value(as_text(table, col), tidy)
 
 
 def each_value(values: pl.Series, convert: Callable[[pl.Series], pl.Series]) -> pl.Series:

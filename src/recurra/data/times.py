@@ -2,7 +2,7 @@
 
 import polars as pl
 
-from recurra.data.cells import Cells, flatten, trimmed
+from recurra.data.cells import FIRST_LOOK, Cells, flatten, trimmed
 from recurra.data.table import Table
 from recurra.data.text import each_value
 
@@ -28,13 +28,13 @@ _DATES = (
     rf"{_YEAR}[-./] ?{_MONTH}\.?",
     rf"{_MONTH}[-/]{_YEAR}",
     rf"{_YEAR}(?:[- ]?q|년 ?)(?P<quarter>[1-4])(?:분기)?",
-    r"(?P<year>(?:19|20)\d\d)(?P<month>\d\d)(?P<day>\d\d)",
+    r"(?P<year>(?:19|20)\d\d)(?:년|(?P<month>\d\d)(?P<day>\d\d)?)?",
     r"(?P<first>\d{1,2})[-./] ?(?P<other>\d{1,2})[-./] ?(?P<last>\d{1,2})",
 )
 _PARTS = ("year", "month", "day", "name", "quarter", "first", "other", "last")
 _CLOCK_PARTS = ("before", "hour", "minute", "second", "after", "zone")
 _ORDERS = ("day_first", "month_first", "year_first")
-_FIRST_LOOK = 200
+_EXCEL_DAY_OF_1970 = 25_569
 
 
 def as_times(table: Table, col: str) -> pl.Series:
@@ -49,18 +49,21 @@ def as_times(table: Table, col: str) -> pl.Series:
 
 
 def is_time(table: Table, col: str) -> bool:
-    """Whether the column has values, and each is a date. 2024.3 and 20240301 are numbers too; only the last counts."""
+    """Whether the column has values, and each is a date. Of plain numbers, only those like 20240301 count."""
     values = flatten(table.frame[col]).drop_nulls()
     if values.dtype != pl.String and not values.dtype.is_integer():
         return values.dtype in (pl.Date, pl.Datetime)
-    text = trimmed(values.head(_FIRST_LOOK)).drop_nulls()
+    text = trimmed(values.head(FIRST_LOOK)).drop_nulls()
     # 1.2.3 is more often a version than a date.
-    if text.is_empty() or text.str.contains(r"^\d+\.\d+$|^\d\.\d+\.\d{1,2}$").all():
+    if text.str.contains(r"^(?:\d{1,7}|\d{9,13}|\d+\.\d+|\d\.\d+\.\d{1,2})$").all():
         return False
-    return not any(_readings(part)["wrong"].any() for part in (text, values.unique()))
+    return not _readings(text)["wrong"].any() and not _readings(values.unique())["wrong"].any()
 
 
 def _parse(cells: Cells) -> pl.Series:
+    if cells.values.dtype.is_float():
+        problem = "is ambiguous: as a number it may be January or October. Write it like 2024-10."
+        cells.refuse(trimmed(cells.values).str.contains(r"^\d{4}\.1$"), problem)
     readings = _readings(cells.values)
     cells.refuse(readings["wrong"], "is not a date. Write it like 2024-03-01 or 2024-03-01 14:30.")
     times = readings["day_first"].clone()
@@ -83,7 +86,7 @@ def _parse(cells: Cells) -> pl.Series:
 def _readings(values: pl.Series) -> pl.DataFrame:
     """Each value as a time in each order of day, month and year. `open` marks those where the order matters."""
     text = trimmed(values).str.to_lowercase().str.replace_all(r"\s+", " ").str.replace(_WEEKDAY, "")
-    parts = _split(text)
+    parts = _split(text.str.replace(r"^(\d{8})t?(\d\d)(\d\d)(\d\d)(z?)$", "$1 $2:$3:$4$5"))
 
     def number(name: str) -> pl.Expr:
         return pl.col(name).cast(pl.Int64, strict=False)
@@ -93,11 +96,11 @@ def _readings(values: pl.Series) -> pl.DataFrame:
         return pl.format("{}-{}-{}", year, month, day).str.to_date("%Y-%m-%d", strict=False).cast(pl.Datetime("us"))
 
     named = pl.col("name").str.head(3).replace_strict(_MONTHS, range(1, 13), default=None, return_dtype=pl.Int64)
-    month = pl.coalesce(number("month"), named, number("quarter") * 3 - 2)
+    month = pl.coalesce(number("month"), named, number("quarter") * 3 - 2, 1)
     first, other, year = number("first"), number("other"), pl.coalesce(number("year"), number("last"))
     is_open = first.is_not_null()
-    fixed = day(year, month, number("day").fill_null(1))
-    # 3/1/24 is never year first, and 24.3.1 never year last.
+    fixed = day(year, month, number("day").fill_null(1)).fill_null(pl.lit(_counted(text)))
+    # A year has two digits or four, so 3/1/24 is never year first and 24.3.1 never year last.
     year_last = pl.col("last").is_null() | (pl.col("last").str.len_chars() == 2)
     days = (
         pl.when(year_last).then(day(year, other, first)),
@@ -115,6 +118,21 @@ def _readings(values: pl.Series) -> pl.DataFrame:
         )
         .with_columns(wrong=pl.lit(text.is_not_null()) & pl.all_horizontal(pl.col(_ORDERS).is_null()))
     )
+
+
+def _counted(text: pl.Series) -> pl.Series:
+    """Excel's days since 1900, and seconds or milliseconds since 1970. Their numbers of digits tell them apart."""
+    cell = pl.first()
+    count = cell.cast(pl.Float64, strict=False)
+    milliseconds = (
+        pl.when(cell.str.contains(r"^[1-6]\d{4}(\.\d+)?$"))
+        .then(((count - _EXCEL_DAY_OF_1970) * 86_400).round() * 1000)
+        .when(cell.str.contains(r"^1\d{9}(\.\d+)?$"))
+        .then(count * 1000)
+        .when(cell.str.contains(r"^1\d{12}$"))
+        .then(count)
+    )
+    return text.to_frame().select((milliseconds * 1000).round().cast(pl.Int64).cast(pl.Datetime("us"))).to_series()
 
 
 def _split(text: pl.Series) -> pl.DataFrame:

@@ -61,10 +61,14 @@ def write_table(frames: Iterable[pl.DataFrame], out: Path | None) -> None:
 
 
 def _flat(values: pl.Series) -> pl.Series:
-    """Lists and structs as JSON text, for the formats whose cells hold one value."""
+    """A column in a type that a spreadsheet has. Lists and structs become JSON text."""
     if values.dtype.is_nested():
         encoded = values.alias("v").to_frame().select(pl.struct("v").struct.json_encode()).to_series()
         return encoded.str.strip_prefix('{"v":').str.strip_suffix("}").replace("null", None).alias(values.name)
+    if getattr(values.dtype, "time_zone", None):
+        return values.cast(pl.String)
+    if values.dtype == pl.Float32:  # by way of text, so that 0.9 does not become 0.8999999761581421
+        return values.cast(pl.String).cast(pl.Float64)
     if values.dtype in (pl.Binary, pl.Duration, pl.Object, pl.Categorical, pl.Enum):
         return series_text(values)
     return values
@@ -120,7 +124,7 @@ def _write_workbook(frames: Iterable[pl.DataFrame], path: Path) -> None:
         return DataError(f"{path.name} cannot hold the result: {what}. Set --out to a .csv or .parquet file.")
 
     with path.open("wb") as file:
-        book = xlsxwriter.Workbook(file, {"constant_memory": True, "tmpdir": path.parent, "remove_timezone": True})
+        book = xlsxwriter.Workbook(file, {"constant_memory": True, "tmpdir": path.parent})
         sheet = book.add_worksheet()
         sheet.freeze_panes(1, 0)
         formats = {
@@ -144,6 +148,8 @@ def _write_workbook(frames: Iterable[pl.DataFrame], path: Path) -> None:
                         f"row {row:,} has {len(text):,} characters in {names[column]!r}, "
                         f"and an Excel cell holds {XLSX_CELL_CHARACTERS:,}"
                     )
+                elif text.startswith("<r>") and text.endswith("</r>"):  # XlsxWriter would take this for its own XML
+                    sheet.write_rich_string(row, column, text[0], text[1], text[2:])
                 else:
                     sheet.write_string(row, column, text)
 
