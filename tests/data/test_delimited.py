@@ -84,7 +84,15 @@ def test_quoting_is_decided_by_the_whole_file(save):
 
 def test_lines_that_could_be_rows_are_not_joined_in_silence(save, notes):
     assert rows_of(save("a.csv", 'text,label\n"well, yes\nand no",1\n')) == [("well, yes\nand no", "1")]
-    assert "read as one cell" in notes()
+    assert "a.csv line 2: quotation marks make one row of the lines up to 3" in notes()
+
+
+def test_only_a_legacy_encoding_is_mentioned(save, notes):
+    for content in ('text,label\n"two\nlines",1\n', CLEAN, CLEAN.encode("utf-16")):
+        read_table(save("a.csv", content))
+    assert notes() == ""
+    read_table(save("a.csv", CLEAN.encode("cp949")))
+    assert "read as cp949" in notes().lower()
 
 
 def test_cells_are_literal(save):
@@ -138,6 +146,8 @@ def test_columns_name_a_file_with_no_header(save):
     assert rows_of(save("c.txt", "1  0.5 \n2 -0.25 \n"), columns=("a", "b")) == [("1", "0.5"), ("2", "-0.25")]
     with pytest.raises(DataError, match="has 2 columns, but --columns names 3"):
         rows_of("a.csv", columns=("a", "b", "c"))
+    with pytest.raises(DataError, match="line 1 has 3 fields where 2 are expected"):
+        rows_of(save("d.csv", "good, really,1\nbad,0\nfine,1\n"), columns=HEADER)
 
 
 def test_one_column_keeps_commas_and_empty_texts(save):

@@ -162,7 +162,7 @@ def test_choosing_a_sheet(save):
     name = save("a.xlsx", workbook({"Notes": [("about",), ("reviews",)], "리뷰": SHEET}))
     assert texts(name) == {"about": ["reviews"]}
     assert texts(name, expected=("label",)) == texts(name, sheet="리뷰") == texts(name, sheet="2") == COLUMNS
-    with pytest.raises(DataError, match="no sheet 'x'. Set --sheet to one of: 'Notes', '리뷰'"):
+    with pytest.raises(DataError, match=r"no sheet 'x'. Set --sheet to one of: 'Notes', '리뷰'"):
         texts(name, sheet="x")
 
 
@@ -298,6 +298,7 @@ BROKEN = {
     "cut.parquet": (FILES["a.parquet"][:-20], "cannot be read as Parquet"),
     "two.zip": (zipped({"a.csv": CSV, "b.csv": CSV}), "holds 2 files"),
     "picture.csv": (b"\x89PNG\r\n\x1a\n" + bytes(range(256)), "is neither text nor"),
+    "export.xls": ("<html><table><tr><td>text</td></tr></table></html>", "is a web page or XML"),
     "bad.jsonl": ('{"a": 1}\n\n{"a": }\n', "line 3 is not valid JSON"),
     "scalars.json": ("[1, 2]", "item 1 is '1', not an object"),
     "word.ts": ("@classLabel true a\n@data\n1,x:a\n", "line 3: 'x' is not a number"),

@@ -127,6 +127,7 @@ def test_numbers_and_words_are_not_taken_for_times(cell):
         (["25/03/2024", "26/03/2024", "03/27/2024"], "row 3, column 'x': '03/27/2024' has its day and month in"),
         (["2024-02-28", "2024-02-30"], "row 2, column 'x': '2024-02-30' is not a date"),
         (["2024-02-28 25:00"], "is not a date"),
+        (["2024-02-28 10:00:00", "2024-02-30 10:00:00"], "row 2, column 'x': '2024-02-30 10:00:00' is not a date"),
         ([2024.09, 2024.10], "row 2, column 'x': '2024.1' is ambiguous"),
     ],
 )

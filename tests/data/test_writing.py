@@ -45,6 +45,12 @@ def test_chunks_may_differ_in_type(tmp_path, suffix):
     assert as_numbers(read_table(tmp_path / f"a{suffix}"), "x").to_list() == [1, 2.5]
 
 
+@pytest.mark.parametrize("suffix", SUFFIXES)
+def test_nested_bytes_are_written(tmp_path, suffix):
+    write_table([pl.DataFrame({"audio": [{"path": "a.wav", "bytes": b"RIFF"}]})], tmp_path / f"a{suffix}")
+    assert json.loads(as_text(read_table(tmp_path / f"a{suffix}"), "audio")[0])["path"] == "a.wav"
+
+
 def test_csv_runs_no_formula_and_opens_in_korean_excel(tmp_path, capsys):
     frame = pl.DataFrame({"=name": ["=1+1", "+82 10", "-2+3", "@me", " =1", "\tx", "-1.5", "-", "a=b", None]})
     expected = "'=name\n'=1+1\n'+82 10\n'-2+3\n'@me\n' =1\n'\tx\n-1.5\n-\na=b\n\"\"\n"

@@ -38,8 +38,8 @@ def _inputs(inputs: Any, source: str) -> pl.DataFrame:
     if isinstance(inputs, str) or not hasattr(inputs, "__len__") or getattr(inputs, "ndim", 1) == 0:
         raise DataError(f"{source} is a single value. {_SHAPES}")
     if isinstance(inputs, np.ndarray) and inputs.dtype.kind in "UST" and inputs.shape[1:] in ((), (1,)):
-        inputs = inputs.ravel().astype(str).tolist()
-    if not len(inputs) or any(isinstance(case, str) for case in inputs):
+        inputs = inputs.ravel().tolist()
+    if not len(inputs) or any(isinstance(case, str | bytes) for case in inputs):
         return pl.DataFrame({"text": to_series(inputs)})
     cases = []
     for number, case in enumerate(inputs, 1):

@@ -160,6 +160,7 @@ def _is_plausible(layout: _Layout, file: File, options: ReadOptions) -> bool:
     if layout.dialect.separator in _RARE_SEPARATORS:
         numeric = all(re.fullmatch(r"[-+]?[\d.]+(e.?\d+)?", row[-1], re.IGNORECASE) for row in layout.body)
         given = len(options.columns or ()) == layout.width
+        regular = regular and (layout.width == len(layout.names) or all(row[0].isdigit() for row in layout.body))
         return regular and (given or (bool(layout.body) and not layout.titles and (named or numeric)))
     # An irregular table is still a table, so that its bad line gets named.
     return regular or named or bool(options.columns) or (file.suffix in _TABLE_SUFFIXES and not layout.titles)
@@ -181,9 +182,10 @@ def _settle_quoting(layout: _Layout, text: IO[str], name: str) -> _Dialect:
     try:
         if all(number == reader.line_num for number, _ in enumerate(reader, 1)):
             return dialect
-        well_formed = True
+        if dialect.separator != "\t":  # here well-formed quoting is the standard, even across lines
+            return dialect
     except csv.Error:
-        well_formed = False
+        pass
     literal = replace(dialect, quoted=False)
     text.seek(0)
     rows = literal.reader(islice(text, layout.lines[layout.header], None))
@@ -194,11 +196,6 @@ def _settle_quoting(layout: _Layout, text: IO[str], name: str) -> _Dialect:
         return dialect
     if not each_line_is_a_row or (len(names) > 1 and all(cell.startswith('"') for cell in names)):
         return dialect
-    if well_formed and dialect.separator != "\t":
-        warn(
-            f"{name}: lines between a pair of quotation marks are read as one cell. If they are rows, remove the marks."
-        )
-        return dialect
     note(f"{name}: its quotation marks do not enclose cells, so they are kept as text and each line is one row.")
     return literal
 
@@ -206,6 +203,8 @@ def _settle_quoting(layout: _Layout, text: IO[str], name: str) -> _Dialect:
 def _widen_header(layout: _Layout, lines: list[str], origin: Origin, options: ReadOptions) -> Row:
     """The header with one cell for each field of the rows."""
     names, body, width = list(layout.names), layout.body, layout.width
+    if options.columns and width == len(options.columns) != len(names):  # the first line is the odd one
+        return [""] * width
     if options.columns or layout.agreement < 1 or width == len(names):
         return names
     if width < len(names):
@@ -232,10 +231,16 @@ def _batches(reader: "Reader", skipped: int, names: list[str], origin: Origin) -
     cells: list[str] = []
     positions: list[int] = []
     blank_lines: list[int] = []
-    line = skipped + 1
+    line, warned = skipped + 1, False
     try:
         for row in reader:
+            last_line = skipped + reader.line_num
             if len(row) == width:
+                if last_line > line and not warned and (warned := _could_be_rows(row, reader.dialect.delimiter)):
+                    warn(
+                        f"{origin.locate(line)}: quotation marks make one row of the lines up to {last_line}. "
+                        "If they are separate rows, remove the marks."
+                    )
                 if blank_lines:
                     cells += [""] * len(blank_lines)
                     positions += blank_lines
@@ -249,11 +254,15 @@ def _batches(reader: "Reader", skipped: int, names: list[str], origin: Origin) -
                 raise _ragged(origin, line, row, width)
             elif width == 1:  # an empty text, unless only blank lines follow
                 blank_lines.append(line)
-            line = skipped + reader.line_num + 1
+            line = last_line + 1
     except csv.Error as error:
         raise _unreadable(origin.locate(line), error) from error
     if positions:
         yield batch()
+
+
+def _could_be_rows(row: Row, separator: str) -> bool:
+    return all(line.count(separator) == len(row) - 1 for line in separator.join(row).splitlines() if line)
 
 
 def _ragged(origin: Origin, line: int, row: Row, width: int) -> DataError:

@@ -6,6 +6,7 @@ import glob
 import gzip
 import io
 import lzma
+import os
 import re
 import shutil
 import sys
@@ -20,7 +21,7 @@ from typing import IO
 
 import chardet
 
-from recurra.data.table import listing
+from recurra.data.table import listing, quote
 from recurra.errors import DataError
 
 STANDARD_INPUT = Path("-")
@@ -30,8 +31,8 @@ MAX_LINE_BYTES = 50_000_000
 MAX_UNPACKED_BYTES = 250_000_000
 MAX_UNPACKED_RATIO = 200
 
-_UNICODE = ("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32")
-_ENCODINGS = (*_UNICODE, "cp949", "cp1252", "cp932", "cp1251")
+UNICODE_ENCODINGS = ("ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32")
+_ENCODINGS = (*UNICODE_ENCODINGS, "cp949", "cp1252", "cp932", "cp1251")
 _BLOCK = 1 << 16
 _ZIP = b"PK\x03\x04"
 _COMPRESSIONS = {rb"\x1f\x8b": gzip.open, rb"BZh\d(1AY|\x17rE)": bz2.open, rb"\xfd7zXZ": lzma.open}
@@ -66,12 +67,14 @@ class File:
 
 
 def expand_paths(pattern: str | PurePath) -> list[Path]:
-    path = Path(pattern).expanduser()
+    if not pattern:
+        raise DataError("The data's path is empty. Give a file or a folder.")
+    path = Path(os.path.expanduser(pattern))  # noqa: PTH111 (Path's own raises on ~name with no such user)
     try:
         if path == STANDARD_INPUT or path.exists():
             return [path]
     except OSError as error:
-        raise DataError(f"{listing([pattern])} cannot be read: {error.strerror}.") from error
+        raise DataError(f"{quote(pattern)} cannot be read: {error.strerror}.") from error
     matches = [Path(match) for match in glob.glob(str(path), recursive=True)]  # noqa: PTH207 (absolute patterns)
     matches = sorted((match for match in matches if not is_hidden(PurePath(match.name))), key=natural_order)
     if not matches:

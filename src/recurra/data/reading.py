@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path, PurePath
-from typing import Any
+from typing import IO, Any
 
 import numpy as np
 import polars as pl
@@ -12,7 +12,15 @@ import polars as pl
 from recurra.data.arrays import from_arrays, read_numpy, read_ts
 from recurra.data.delimited import read_delimited
 from recurra.data.documents import list_folder, read_documents, read_labelled_lines
-from recurra.data.files import MAX_CELL_BYTES, File, check_line_lengths, expand_paths, open_file, open_text
+from recurra.data.files import (
+    MAX_CELL_BYTES,
+    UNICODE_ENCODINGS,
+    File,
+    check_line_lengths,
+    expand_paths,
+    open_file,
+    open_text,
+)
 from recurra.data.options import ReadOptions
 from recurra.data.records import from_columns, from_dicts, from_pandas, read_json
 from recurra.data.sheets import read_workbook
@@ -152,20 +160,23 @@ def _read_file(file: File, options: ReadOptions) -> Iterator[Table]:
         raise DataError(f"{file.name} is an archive. Unpack it, and give the file or folder that you mean.")
     else:
         with open_text(file, options.encoding) as text:
-            if options.encoding is None and not text.encoding.lower().startswith("utf"):
+            if options.encoding is None and text.encoding.lower() not in UNICODE_ENCODINGS:
                 note(f"{file.name}: read as {text.encoding}. If its text looks wrong, set --encoding.")
-            start = text.read(1 << 16).lstrip()
-            named_json = file.suffix in (".json", ".jsonl", ".ndjson")
-            if start and (named_json or re.match(r'(\[\s*)?\{\s*"[^"\n]*"\s*:', start)):
-                yield from read_json(file, text)
-                return
-            check_line_lengths(file)
-            if file.suffix == ".ts" or re.match(r"([#%].*\s+)*@problemname\b", start, re.IGNORECASE):
-                yield from read_ts(file, text)
-            elif re.match(r"([^\r\n]*\s)?__label__\S", start) and not options.columns:
-                yield from read_labelled_lines(file, text)
-            else:
-                yield from read_delimited(file, text, options)
+            yield from _read_text_file(file, text, options)
+
+
+def _read_text_file(file: File, text: IO[str], options: ReadOptions) -> Iterator[Table]:
+    start = text.read(1 << 16).lstrip()
+    if start and (file.suffix in (".json", ".jsonl", ".ndjson") or re.match(r'(\[\s*)?\{\s*"[^"\n]*"\s*:', start)):
+        return read_json(file, text)
+    if start.startswith("<") and file.suffix in (".xls", ".xlsx", ".html", ".htm", ".xml"):
+        raise DataError(f"{file.name} is a web page or XML. Open it in Excel, and save it as .xlsx or CSV.")
+    check_line_lengths(file)
+    if file.suffix == ".ts" or re.search(r"^@problemname \S+\s+@", start, re.IGNORECASE | re.MULTILINE):
+        return read_ts(file, text)
+    if re.match(r"([^\r\n]*\s)?__label__\S", start) and not options.columns:
+        return read_labelled_lines(file, text)
+    return read_delimited(file, text, options)
 
 
 def _read_parquet(file: File) -> Iterator[Table]:

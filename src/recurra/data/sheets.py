@@ -17,7 +17,6 @@ from recurra.data.text import series_text
 from recurra.errors import DataError
 from recurra.notes import note
 
-
 MAX_SHEET_CELLS = 100_000_000
 
 

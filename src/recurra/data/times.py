@@ -31,6 +31,7 @@ _DATES = (
     r"(?P<year>(?:19|20)\d\d)(?:년|(?P<month>\d\d)(?P<day>\d\d)?)?",
     r"(?P<first>\d{1,2})[-./] ?(?P<other>\d{1,2})[-./] ?(?P<last>\d{1,2})",
 )
+_ISO = r"^[12]\d{3}-\d\d-\d\d[T ]\d\d:\d\d:[0-5]\d(?:\.\d{1,6})?$"
 _PARTS = ("year", "month", "day", "name", "quarter", "first", "other", "last")
 _CLOCK_PARTS = ("before", "hour", "minute", "second", "after", "zone")
 _ORDERS = ("day_first", "month_first", "year_first")
@@ -85,6 +86,10 @@ def _parse(cells: Cells) -> pl.Series:
 
 def _readings(values: pl.Series) -> pl.DataFrame:
     """Each value as a time in each order of day, month and year. `open` marks those where the order matters."""
+    if values.dtype == pl.String and values.str.contains(_ISO).all():  # long sensor logs: ten times faster
+        times = values.str.replace("T", " ").str.to_datetime("%Y-%m-%d %H:%M:%S%.f", time_unit="us", strict=False)
+        if times.count() == values.count():
+            return pl.DataFrame(dict.fromkeys(_ORDERS, times)).with_columns(open=False, wrong=False)
     text = trimmed(values).str.to_lowercase().str.replace_all(r"\s+", " ").str.replace(_WEEKDAY, "")
     parts = _split(text.str.replace(r"^(\d{8})t?(\d\d)(\d\d)(\d\d)(z?)$", "$1 $2:$3:$4$5"))
 

@@ -4,6 +4,7 @@ import codecs
 import io
 import math
 import os
+import re
 import shutil
 import sys
 import tempfile
@@ -60,8 +61,14 @@ def write_table(frames: Iterable[pl.DataFrame], out: Path | None) -> None:
         ) from error
 
 
+def _without_bytes(values: pl.Series) -> pl.Series:
+    """Polars cannot write bytes or Python objects as JSON, however deep in a list or struct they lie."""
+    return series_text(values) if re.search(r"\b(Binary|Object)\b", str(values.dtype)) else values
+
+
 def _flat(values: pl.Series) -> pl.Series:
     """A column in a type that a spreadsheet has. Lists and structs become JSON text."""
+    values = _without_bytes(values)
     if values.dtype.is_nested():
         encoded = values.alias("v").to_frame().select(pl.struct("v").struct.json_encode()).to_series()
         return encoded.str.strip_prefix('{"v":').str.strip_suffix("}").replace("null", None).alias(values.name)
@@ -69,7 +76,7 @@ def _flat(values: pl.Series) -> pl.Series:
         return values.cast(pl.String)
     if values.dtype == pl.Float32:  # by way of text, so that 0.9 does not become 0.8999999761581421
         return values.cast(pl.String).cast(pl.Float64)
-    if values.dtype in (pl.Binary, pl.Duration, pl.Object, pl.Categorical, pl.Enum):
+    if values.dtype in (pl.Duration, pl.Categorical, pl.Enum):
         return series_text(values)
     return values
 
@@ -104,7 +111,7 @@ def _write_delimited(frames: Iterable[pl.DataFrame], path: Path) -> None:
 def _write_json_lines(frames: Iterable[pl.DataFrame], path: Path) -> None:
     with path.open("wb") as file:
         for frame in frames:
-            frame.with_columns(map(series_text, frame.select(pl.selectors.binary()))).write_ndjson(file)
+            pl.DataFrame(list(map(_without_bytes, frame))).write_ndjson(file)
 
 
 def _write_parquet(frames: Iterable[pl.DataFrame], path: Path) -> None:
@@ -168,7 +175,10 @@ def _write_workbook(frames: Iterable[pl.DataFrame], path: Path) -> None:
                     write_row(written, values)
                     written += 1
         finally:
-            book.close()
+            try:
+                book.close()
+            except xlsxwriter.exceptions.FileCreateError as error:
+                raise OSError(str(error)) from error
 
 
 _WRITERS: dict[str, Callable[[Iterable[pl.DataFrame], Path], None]] = {
