@@ -61,28 +61,31 @@ def check_tensor(name: str, tensor: Tensor | None, shape: tuple[int, ...], dtype
 
 def check_layer(layer: Layer) -> None:
     """Refuse tensors that do not fit together, since the fused kernels index raw memory."""
-    x, weights = layer.x, layer.weights
+    x, weights, directions = layer.x, layer.weights, layer.directions
     if layer.cell not in CELLS:
         raise ValueError(f"Unknown cell {layer.cell!r}. Choose one of: {', '.join(CELLS)}.")
-    if x.dim() != 3 or len(weights) not in (2 * layer.directions, 4 * layer.directions) or weights[1].dim() != 2:
+    if x.dim() != 3 or len(weights) not in (2 * directions, 4 * directions) or weights[1].dim() != 2:
         raise RuntimeError("Expected a 3-D input and, for each direction, two matrices with two biases or none")
     state_shape, dtype = layer.state_shape, x.dtype
     features, hidden = x.shape[2], state_shape[2]
     if not features or not hidden:
         raise RuntimeError("Expected at least one input feature and one hidden unit")
     rows = CELLS[layer.cell].terms * hidden
-    shapes = {"weight_ih": (rows, features), "weight_hh": (rows, hidden), "bias_ih": (rows,), "bias_hh": (rows,)}
-    for direction in range(layer.directions):
-        for weight, (name, shape) in zip(layer.weights_of(direction), shapes.items(), strict=False):
-            check_tensor(name, weight, shape, dtype, x)
-    check_tensor("h", layer.h, state_shape, dtype, x)
-    check_tensor("c", layer.c, state_shape, dtype, x)
-    check_tensor("mask", layer.mask, state_shape, dtype, x)
+    expected = (
+        ("weight_ih", (rows, features)),
+        ("weight_hh", (rows, hidden)),
+        ("bias_ih", (rows,)),
+        ("bias_hh", (rows,)),
+    )
+    for weight, (name, shape) in zip(weights, expected[: len(weights) // directions] * directions, strict=True):
+        check_tensor(name, weight, shape, dtype, x)
+    for name, tensor in (("h", layer.h), ("c", layer.c), ("mask", layer.mask)):
+        if tensor is not None:
+            check_tensor(name, tensor, state_shape, dtype, x)
     check_tensor("lengths", layer.lengths, state_shape[1:2], torch.int64, x)
 
 
-def check_length_range(shortest: int, longest: int, steps: int) -> None:
-    if shortest < 0 or longest > steps:
-        raise ValueError(
-            f"lengths must be between 0 and the input's {steps} steps, got {shortest if shortest < 0 else longest}"
-        )
+def check_length_range(lengths: Tensor, steps: int) -> None:
+    outside = lengths[(lengths < 0) | (lengths > steps)]
+    if len(outside):
+        raise ValueError(f"lengths must be between 0 and the input's {steps} steps, got {int(outside[0])}")

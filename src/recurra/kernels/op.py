@@ -22,6 +22,7 @@ _LAYER = (
     "Tensor x, Tensor[] weights, Tensor? h, Tensor? c, Tensor? lengths, Tensor? mask, "
     "str cell, bool bidirectional, bool batch_first"
 )
+_PLAIN = {Tensor, torch.nn.Parameter, type(None)}
 
 # `torch.library.custom_op` would import the whole compiler, which takes most of a second.
 _library = torch.library.Library("recurra", "FRAGMENT")
@@ -37,7 +38,20 @@ _layer_backward = torch.ops.recurra.layer_backward.default
 
 def run(layer: Layer) -> list[Tensor]:
     """Like `reference.run`, on the fused back end of the tensors' device."""
-    return _layer(*layer)
+    if not _is_eager(layer.x, layer.h, layer.c, layer.lengths, layer.mask, *layer.weights):
+        return _layer(*layer)
+    return _differentiate(layer, True) or _forward(layer, False)
+
+
+def _is_eager(*tensors: Tensor | None) -> bool:
+    """Whether nobody is tracing or intercepting ops. Then the dispatcher, a third of a small call, can be skipped."""
+    return (
+        not torch.compiler.is_compiling()
+        and _PLAIN.issuperset(map(type, tensors))
+        and not torch._C._len_torch_dispatch_stack()
+        and not torch._C._len_torch_function_stack()
+        and not torch._C._is_tracing()
+    )
 
 
 @cache
@@ -45,41 +59,32 @@ def _backend(device: torch.device) -> Any:
     return import_module(_BACKENDS[device.type])
 
 
-def _infer(*args: Any) -> list[Tensor]:
-    return _forward(*args, save=False)
-
-
-def _forward(*args: Any, save: bool = True) -> list[Tensor]:
-    layer = Layer(*args)
+def _forward(layer: Layer, save: bool) -> list[Tensor]:
     check_layer(layer)
     return _backend(layer.x.device).forward(layer, save)
 
 
 def _backward(
-    saved: Tensor, d_output: Tensor | None, d_h: Tensor | None, d_c: Tensor | None, need_x: bool, *args: Any
+    layer: Layer, saved: Tensor, d_output: Tensor | None, d_h: Tensor | None, d_c: Tensor | None, need_x: bool
 ) -> list[Tensor]:
-    layer = Layer(*args)
     check_layer(layer)
     x, backend = layer.x, _backend(layer.x.device)
     check_tensor("saved", saved, (backend.saved_size(layer),), x.dtype, x)
     check_tensor("d_output", d_output, layer.output_shape, x.dtype, x)
-    check_tensor("d_h", d_h, layer.state_shape, x.dtype, x)
-    check_tensor("d_c", d_c, layer.state_shape, x.dtype, x)
+    if d_h is not None or d_c is not None:
+        check_tensor("d_h", d_h, layer.state_shape, x.dtype, x)
+        check_tensor("d_c", d_c, layer.state_shape, x.dtype, x)
     return backend.backward(layer, saved, d_output, d_h, d_c, need_x)
 
 
-def _fake_infer(*args: Any) -> list[Tensor]:
-    layer = Layer(*args)
-    return [layer.x.new_empty(shape) for shape in (layer.output_shape, *[layer.state_shape] * CELLS[layer.cell].states)]
+def _fake_forward(layer: Layer, save: bool) -> list[Tensor]:
+    shapes = [layer.output_shape, *[layer.state_shape] * CELLS[layer.cell].states]
+    saved = [layer.x.new_empty(_backend(layer.x.device).saved_size(layer))] if save else []
+    return [*map(layer.x.new_empty, shapes), *saved]
 
 
-def _fake_forward(*args: Any) -> list[Tensor]:
-    layer = Layer(*args)
-    return [*_fake_infer(*args), layer.x.new_empty(_backend(layer.x.device).saved_size(layer))]
-
-
-def _fake_backward(saved: Tensor, d_output: Any, d_h: Any, d_c: Any, need_x: bool, *args: Any) -> list[Tensor]:
-    return [tensor.new_empty(tensor.shape) for tensor in _differentiated(Layer(*args), need_x) if tensor is not None]
+def _fake_backward(layer: Layer, saved: Tensor, d_output: Any, d_h: Any, d_c: Any, need_x: bool) -> list[Tensor]:
+    return [tensor.new_empty(tensor.shape) for tensor in _differentiated(layer, need_x) if tensor is not None]
 
 
 def _differentiated(layer: Layer, need_x: bool) -> list[Tensor | None]:
@@ -89,8 +94,9 @@ def _differentiated(layer: Layer, need_x: bool) -> list[Tensor | None]:
 
 class _Differentiable(torch.autograd.Function):
     @staticmethod
-    def forward(ctx: Any, layer: Layer, *tensors: Tensor | None) -> tuple[Tensor, ...]:
-        *results, saved = _layer_forward(*layer)
+    def forward(ctx: Any, call: tuple[Layer, bool], *tensors: Tensor | None) -> tuple[Tensor, ...]:
+        layer, eager = call
+        *results, saved = _forward(layer, True) if eager else _layer_forward(*layer)
         ctx.save_for_backward(saved, layer.lengths, layer.mask, *tensors)
         ctx.options = layer.cell, layer.bidirectional, layer.batch_first
         ctx.set_materialize_grads(False)
@@ -103,8 +109,8 @@ class _Differentiable(torch.autograd.Function):
         need_x = ctx.needs_input_grad[1]
         if torch.is_grad_enabled():
             return None, *_differentiable_gradients(layer, d_results)
-        d_output, d_h, d_c = (*d_results, None)[:3]
-        gradients = iter(_layer_backward(saved, d_output, d_h, d_c, need_x, *layer))
+        args = saved, *(*d_results, None)[:3], need_x
+        gradients = iter(_backward(layer, *args) if _is_eager(saved, *d_results) else _layer_backward(*args, *layer))
         return None, *(None if tensor is None else next(gradients) for tensor in _differentiated(layer, need_x))
 
 
@@ -126,21 +132,34 @@ def _differentiable_gradients(layer: Layer, d_results: Sequence[Tensor | None]) 
     return [next(gradients) if want else None for want in wanted]
 
 
+def _differentiate(layer: Layer, eager: bool) -> list[Tensor] | None:
+    """Run the layer under autograd, unless no gradient is wanted."""
+    if torch.is_grad_enabled():
+        tensors = _differentiated(layer, True)
+        for tensor in tensors:
+            if tensor is not None and tensor.requires_grad:
+                return list(_Differentiable.apply((layer, eager), *tensors))
+    return None
+
+
 def _autograd(*args: Any) -> list[Tensor]:
-    layer = Layer(*args)
-    tensors = _differentiated(layer, True)
-    if torch.is_grad_enabled() and any(tensor is not None and tensor.requires_grad for tensor in tensors):
-        return list(_Differentiable.apply(layer, *tensors))
+    if results := _differentiate(Layer(*args), False):
+        return results
     with torch._C._AutoDispatchBelowAutograd():
         return _layer(*args)
 
 
+def _implementations(forward: Any, backward: Any) -> dict[str, Any]:
+    return {
+        "layer": lambda *args: forward(Layer(*args), False),
+        "layer_forward": lambda *args: forward(Layer(*args), True),
+        "layer_backward": lambda *args: backward(Layer(*args[5:]), *args[:5]),
+    }
+
+
 _library.impl("layer", _autograd, "Autograd")
-for _name, _real, _fake in (
-    ("layer", _infer, _fake_infer),
-    ("layer_forward", _forward, _fake_forward),
-    ("layer_backward", _backward, _fake_backward),
-):
+for _name, _real in _implementations(_forward, _backward).items():
     for _device in _BACKENDS:
         _library.impl(_name, _real, _device.upper())
+for _name, _fake in _implementations(_fake_forward, _fake_backward).items():
     torch.library.register_fake(f"recurra::{_name}", _fake, lib=_library)

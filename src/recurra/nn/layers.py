@@ -127,8 +127,8 @@ def _checked_lengths(lengths: Tensor | Sequence[int], batch: int, steps: int, ch
             f"lengths must hold one integer for each of the {batch} rows, "
             f"got {lengths.dtype} of size {list(lengths.shape)}"
         )
-    if check_range and not torch.compiler.is_compiling() and batch:
-        check_length_range(int(lengths.min()), int(lengths.max()), steps)
+    if check_range and not torch.compiler.is_compiling():
+        check_length_range(lengths, steps)
     return lengths
 
 

@@ -3,21 +3,11 @@
 `rows` is an array of (row, length) pairs, longest first. The reverse direction counts its steps from a row's own end.
 """
 
-from numpy import ndarray
+from numpy import empty, int64, ndarray
 
-from recurra.kernels.cpu.jit import inline, kernel, routine
+from recurra.kernels.cpu.jit import inline, routine
 from recurra.kernels.cpu.layout import BAND_ROWS, CHUNK_SLOTS, Grid, Layout, Pass
-from recurra.kernels.cpu.vectors import LANES, broadcast, load, load_some, store, store_some
-
-
-@kernel
-def deal(lengths: ndarray, order: ndarray, groups: int, rows: ndarray) -> None:
-    """Deal the sorted rows out to the groups in turn, so that each gets a like share of the steps."""
-    index = 0
-    for group in range(groups):
-        for rank in range(group, len(order), groups):
-            rows[index, 0], rows[index, 1] = order[rank], lengths[order[rank]]
-            index += 1
+from recurra.kernels.cpu.vectors import LANES, broadcast, load, load_integer, load_some, store, store_some
 
 
 @inline
@@ -26,6 +16,33 @@ def bands_of(job: Pass, group: int) -> tuple[int, int, int]:
     least, larger = divmod(job.batch, job.groups)
     count = least + (group < larger)
     return group * least + min(group, larger), count, max(1, (count + BAND_ROWS - 1) // BAND_ROWS)
+
+
+@routine
+def deal_rows(job: Pass, rows: ndarray) -> bool:
+    """Sort the rows and deal them out to the groups in turn, so that each group gets a like share of the steps.
+
+    Return whether every length is in range.
+    """
+    ranks = empty(job.steps + 1, int64)  # for each length: first its count, then the rank of its next row
+    for length in range(job.steps + 1):
+        ranks[length] = 0
+    for row in range(job.batch):
+        length = load_integer(job.lengths, row) if job.lengths else job.steps
+        if not 0 <= length <= job.steps:
+            return False
+        ranks[length] += 1
+    longer = job.batch
+    for length in range(job.steps + 1):
+        longer -= ranks[length]
+        ranks[length] = longer
+    for row in range(job.batch):
+        length = load_integer(job.lengths, row) if job.lengths else job.steps
+        turn, group = divmod(ranks[length], job.groups)
+        ranks[length] += 1
+        index = bands_of(job, group)[0] + turn
+        rows[index, 0], rows[index, 1] = row, length
+    return True
 
 
 @inline

@@ -5,6 +5,7 @@ import inspect
 from collections.abc import Callable
 from contextlib import ExitStack, suppress
 from pathlib import Path
+from types import NoneType
 from typing import Any, get_args, get_origin, get_type_hints
 
 from llvmlite import binding
@@ -39,13 +40,14 @@ def inline(function: Callable[..., Any], variant: str = "") -> Any:
     return kernel(function, variant, forceinline=True, no_cpython_wrapper=True)
 
 
-def routine(function: Callable[..., None]) -> Any:
+def routine(function: Callable[..., Any]) -> Any:
     """Compile a large function now, for the types that annotate it, and let kernels call it by its symbol.
 
     Numba would otherwise copy it into each caller, once for each mix of constant arguments, and optimise it again.
     """
     hints = get_type_hints(function)
-    signature = types.none(*(_numba_type(hint) for name, hint in hints.items() if name != "return"))
+    result = _numba_type(hints.pop("return"))
+    signature = result(*map(_numba_type, hints.values()))
     dispatcher = kernel(function, no_cpython_wrapper=True)
     compiled = dispatcher.get_compile_result(signature)
     symbol = f"recurra_{function.__qualname__}"
@@ -61,19 +63,20 @@ def routine(function: Callable[..., None]) -> Any:
 
     @lower_builtin(function, *signature.args)
     def emit_call(context: Any, builder: Any, _: Any, args: Any) -> Any:
-        function_type = context.call_conv.get_function_type(types.none, compiled.signature.args)
+        function_type = context.call_conv.get_function_type(result, signature.args)
         callee = cgutils.get_or_insert_function(builder.module, function_type, symbol)
-        context.call_conv.call_function(builder, callee, types.none, signature.args, args)
-        return context.get_dummy_value()
+        status, value = context.call_conv.call_function(builder, callee, result, signature.args, args)
+        with cgutils.if_unlikely(builder, status.is_error):
+            context.call_conv.return_status_propagate(builder, status)
+        return value
 
     return function
 
 
 def _numba_type(hint: Any) -> Any:
-    if hint in (int, bool):
-        return types.int64 if hint is int else types.boolean
-    if hint is ndarray:
-        return types.int64[:, ::1]
+    plain = {int: types.int64, bool: types.boolean, NoneType: types.none, ndarray: types.int64[:, ::1]}
+    if hint in plain:
+        return plain[hint]
     if get_origin(hint) is tuple:
         return types.BaseTuple.from_types([_numba_type(item) for item in get_args(hint)])
     return types.BaseTuple.from_types([_numba_type(field) for field in get_type_hints(hint).values()], hint)

@@ -16,6 +16,9 @@ BAND_ROWS = 96
 CHUNK_SLOTS = 192
 LINE = 16  # floats in a cache line
 
+# W_ih, W_hh, b_ih and b_hh of the forward direction, then of the reverse one.
+Weights = tuple[int, int, int, int, int, int, int, int]
+
 
 class Layout(NamedTuple):
     features: int
@@ -66,9 +69,13 @@ class Grid(NamedTuple):
 class Pass(NamedTuple):
     """What the parts of a forward or backward pass share. In a backward pass `first` and `last` are gradients."""
 
+    pool: int
+    directions: int
+    groups: int
     batch: int
     steps: int
-    groups: int
+    lengths: int
+    weights: Weights
     x: Grid
     output: Grid
     first: tuple[int, int]  # the h and c that the loop starts from

@@ -3,6 +3,7 @@
 The system hands a large allocation back as soon as it is freed, and mapping its pages anew costs a third of a pass.
 """
 
+import threading
 import weakref
 from collections import deque
 
@@ -10,12 +11,23 @@ import numpy as np
 import torch
 from torch import Tensor
 
-_SMALL = 1 << 15  # floats; the ordinary allocator keeps these
+_SMALL = 1 << 20  # floats; the ordinary allocator keeps these
 _LARGEST = 1 << 26  # floats; larger blocks are not kept
 _ALIGNMENT = 64  # bytes
 
 # A deque needs no lock, which matters because a finaliser may run at any point, on any thread.
 _free: deque[np.ndarray] = deque(maxlen=8)
+_thread = threading.local()
+
+
+def scratch(size: int) -> Tensor:
+    """At least `size` floats, to use until this thread asks again."""
+    space = getattr(_thread, "scratch", None)
+    if space is None or space.numel() < size:
+        space = empty(size)
+        if size <= _LARGEST:
+            _thread.scratch = space
+    return space
 
 
 def empty(size: int) -> Tensor:

@@ -29,7 +29,7 @@ _PARALLEL_FOR = ir.FunctionType(I32, [I64, I64, I64, _WORKER.as_pointer(), _POIN
 _LIBRARY = {"win32": "torch_cpu.dll", "darwin": "libtorch_cpu.dylib"}.get(sys.platform, "libtorch_cpu.so")
 _BUNDLED = Path(torch.__file__).parent / "lib" / _LIBRARY
 _TORCH = ctypes.CDLL(str(_BUNDLED) if _BUNDLED.exists() else _LIBRARY)
-_PARALLEL_FOR_ADDRESS = ctypes.cast(_TORCH.torch_parallel_for, ctypes.c_void_p).value
+_PARALLEL_FOR_ADDRESS = ctypes.cast(_TORCH.torch_parallel_for, ctypes.c_void_p).value or 0
 
 _serial_kernel: Any = None  # bound into each copy of `_enter`
 
@@ -40,9 +40,13 @@ def launch(serial_kernel: Any, parts: int, *args: object) -> None:
     Parts must not wait for each other: in a forked process they run in turn. Denormal numbers count as zero meanwhile,
     because fading gradients would otherwise slow some processors a hundredfold.
     """
-    parallel_for = _PARALLEL_FOR_ADDRESS if os.getpid() == FIRST_PROCESS else 0
-    if _entry(serial_kernel)(parallel_for, parts, *args):
+    if _entry(serial_kernel)(thread_pool(), parts, *args):
         raise RuntimeError(f"The kernel {serial_kernel.__name__} raised an exception")
+
+
+def thread_pool() -> int:
+    """What `run_parts` needs to reach torch's threads; zero in a forked process, which has lost them."""
+    return _PARALLEL_FOR_ADDRESS if os.getpid() == FIRST_PROCESS else 0
 
 
 @cache
@@ -51,13 +55,13 @@ def _entry(serial_kernel: Any) -> Any:
     return kernel(bind(_enter, _serial_kernel=serial_kernel), f"{function.__module__}.{function.__qualname__}")
 
 
-def _enter(parallel_for: int, parts: int, *args: object) -> bool:
-    return _run_parts(_serial_kernel, parallel_for, parts, args)
+def _enter(pool: int, parts: int, *args: object) -> bool:
+    return run_parts(_serial_kernel, pool, parts, args)
 
 
 @intrinsic
-def _run_parts(typing: Any, function: Any, parallel_for: Any, parts: Any, args: Any) -> Any:
-    """Return whether any part raised."""
+def run_parts(typing: Any, function: Any, pool: Any, parts: Any, args: Any) -> Any:
+    """`launch` from within a kernel, with the arguments as a tuple. It returns whether any part raised."""
     call = function.get_call_type(typing, (types.int64, types.int64, *args), {})
 
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:

@@ -207,3 +207,14 @@ def copy_one(typing: Any, target: Any, source: Any) -> Any:
         builder.store(builder.load(emit_pointer(builder, args[1])), emit_pointer(builder, args[0]))
 
     return types.none(types.int64, types.int64), emit
+
+
+@intrinsic
+def load_integer(typing: Any, address: Any, index: Any) -> Any:
+    """An element of an int64 tensor."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        first = builder.bitcast(emit_pointer(builder, args[0]), I64.as_pointer())
+        return builder.load(builder.gep(first, [args[1]]), align=4)
+
+    return types.int64(types.int64, types.int64), emit

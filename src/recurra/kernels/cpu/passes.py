@@ -1,0 +1,43 @@
+"""A whole forward or backward pass in compiled code: sort the rows, pack the weights, run the loops, collect."""
+
+from functools import cache
+from typing import Any
+
+import numpy as np
+
+from recurra.kernels.cells import bind
+from recurra.kernels.cpu.bands import deal_rows
+from recurra.kernels.cpu.jit import kernel
+from recurra.kernels.cpu.layout import Grid, Layout, Pass, Weights
+from recurra.kernels.cpu.loops import loops_of
+from recurra.kernels.cpu.threads import run_parts
+from recurra.kernels.cpu.weights import collect, pack
+
+loop: Any = None  # `passes_of` binds a cell's own
+
+
+@cache
+def passes_of(cell_name: str) -> tuple[Any, Any]:
+    """Both return whether the lengths were in range. If not, they have done nothing."""
+    forward, backward = loops_of(cell_name)
+    return kernel(bind(_forward_pass, loop=forward), cell_name), kernel(bind(_backward_pass, loop=backward), cell_name)
+
+
+def _forward_pass(layout: Layout, job: Pass) -> bool:
+    rows = np.empty((job.batch, 2), np.int64)
+    if not deal_rows(job, rows):
+        return False
+    pack(layout, job, True)
+    run_parts(loop, job.pool, job.directions * job.groups, (layout, job, rows))
+    return True
+
+
+def _backward_pass(layout: Layout, job: Pass, d_weights: Weights, d_x: Grid) -> bool:
+    rows, parts = np.empty((job.batch, 2), np.int64), job.directions * job.groups
+    if not deal_rows(job, rows):
+        return False
+    d_x_reverse = Grid(job.scratch + parts * layout.backward_size if d_x.address else 0, d_x.row, d_x.step)
+    pack(layout, job, False)
+    run_parts(loop, job.pool, parts, (layout, job, rows, (d_x, d_x_reverse)))
+    collect(layout, job, d_weights, (d_x.address, d_x_reverse.address))
+    return True
