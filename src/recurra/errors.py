@@ -20,10 +20,6 @@ class ModelError(RecurraError):
     """A model folder is missing, damaged or must not be replaced."""
 
 
-class TrainingError(RecurraError):
-    """Training produced no usable weights."""
-
-
 def import_extra(module: str, extra: str, purpose: str) -> ModuleType:
     """Import an optional dependency, or say how to install it."""
     try:

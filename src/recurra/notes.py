@@ -2,6 +2,8 @@
 
 import logging
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 
 class _StandardError(logging.Handler):
@@ -24,3 +26,13 @@ def note(text: str) -> None:
 def warn(text: str) -> None:
     """Say something that is shown even in a quiet run."""
     logger.warning(text)
+
+
+@contextmanager
+def quietly(quiet: bool | None) -> Iterator[None]:
+    level = logger.level
+    logger.setLevel(max(level, logging.WARNING) if quiet else level)
+    try:
+        yield
+    finally:
+        logger.setLevel(level)

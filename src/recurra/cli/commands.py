@@ -1,0 +1,107 @@
+"""The commands."""
+
+import json as json_format
+import time
+from pathlib import Path
+from typing import Annotated, Any
+
+from cyclopts import App, Parameter
+
+from recurra import api
+from recurra.cli.options import with_settings
+from recurra.errors import SettingsError
+from recurra.notes import note
+from recurra.settings import PREDICTION_OPTIONS, Settings
+
+app = App(name="recurra", help="Turn your own file into a small, fast recurrent model.", help_format="plaintext")
+
+Data = Annotated[str, Parameter(help="Files, globs or a folder; - reads standard input.", allow_leading_hyphen=False)]
+Folder = Annotated[Path, Parameter(help="The model's folder.")]
+Device = Annotated[str, Parameter(help="A PyTorch device, such as cpu or cuda.")]
+
+
+@app.command(sort_key=0)
+@with_settings()
+def train(
+    task: Annotated[str, Parameter(help="classify or regress.")],
+    /,
+    *data: Data,
+    config: Annotated[Path | None, Parameter(help="A TOML file of options. Those given here win.")] = None,
+    **options: Any,
+) -> None:
+    """Train a model, and show its validation score beside the baselines'."""
+    started = time.perf_counter()
+    from recurra.cli.printing import print_scores
+
+    settings = Settings.parse(options, config)
+    if settings.out is None:
+        settings = Settings.parse(options | {"out": "model"}, config)
+    model = api.train_with(task, _required(data, "recurra train classify reviews.csv"), settings, started=started)
+    print_scores(model.validation, "Validation", details=False)
+
+
+@app.command(sort_key=1)
+@with_settings(PREDICTION_OPTIONS)
+def predict(
+    model: Folder,
+    /,
+    *data: Data,
+    text: Annotated[
+        list[str] | None,
+        Parameter(
+            help="A text to predict for; repeat for several.", negative=(), allow_leading_hyphen=True, json_list=False
+        ),
+    ] = None,
+    field: Annotated[
+        list[str] | None, Parameter(help="COL=VALUE, once for each input of the model.", negative=())
+    ] = None,
+    out: Annotated[
+        Path | None, Parameter(help="A .csv, .tsv, .jsonl, .parquet or .xlsx file. Default: standard output.")
+    ] = None,
+    all_probs: Annotated[bool, Parameter(help="Add every class's probability.", negative=())] = False,
+    device: Device = "cpu",
+    **options: Any,
+) -> None:
+    """Predict for each row of DATA, or for one input."""
+    from recurra.cli.printing import print_predictions
+    from recurra.data.writing import check_output, write_table
+
+    if sum(map(bool, (data, text, field))) != 1:
+        raise SettingsError("Give one of: a data file, --text TEXT, or --field COL=VALUE for each input.")
+    if unnamed := [entry for entry in field or () if "=" not in entry]:
+        raise SettingsError(f"--field takes COL=VALUE. Got {unnamed[0]!r}.")
+    check_output(out)
+    rows = [Path(name) for name in data] or text or [dict(entry.split("=", 1) for entry in field or ())]
+    chunks = api.load(model, device=device).predict_chunks(rows, all_probs=all_probs, **options)
+    if out is None:
+        print_predictions(chunks)
+    else:
+        write_table(chunks, out)
+        note(f"Wrote {out}")
+
+
+@app.command(sort_key=2)
+@with_settings(PREDICTION_OPTIONS)
+def evaluate(
+    model: Folder,
+    /,
+    *data: Data,
+    json: Annotated[bool, Parameter(help="Print the scores as JSON.", negative=())] = False,
+    device: Device = "cpu",
+    **options: Any,
+) -> None:
+    """Score a model on labelled data, beside the baselines."""
+    from recurra.cli.printing import print_scores
+
+    files = _required(data, "recurra evaluate model test.csv")
+    scores = api.load(model, device=device).evaluate(files, **options)
+    if json:
+        print(json_format.dumps(scores))
+    else:
+        print_scores(scores, "Scores", details=True)
+
+
+def _required(data: tuple[str, ...], example: str) -> list[str]:
+    if not data:
+        raise SettingsError(f"Name the data, as in: {example}")
+    return list(data)

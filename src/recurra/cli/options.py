@@ -1,0 +1,50 @@
+"""Command-line options, made from `Settings`."""
+
+import inspect
+from collections.abc import Callable, Collection
+from dataclasses import fields
+from typing import Annotated, Any, Literal, TypeVar, get_args, get_origin
+
+from cyclopts import Group, Parameter
+
+from recurra.settings import Settings
+
+Command = TypeVar("Command", bound=Callable[..., None])
+
+_NEGATABLE = ("bidirectional", "blend", "refit")
+_GROUP_NAMES = dict.fromkeys(option.metadata["group"] for option in fields(Settings))
+_GROUPS = {name: Group(name, sort_key=place) for place, name in enumerate(_GROUP_NAMES)}
+
+
+def with_settings(names: Collection[str] | None = None) -> Callable[[Command], Command]:
+    """Give a command these options, or all, in place of its `**options`."""
+
+    def decorate(command: Command) -> Command:
+        signature = inspect.signature(command)
+        parameters = [own for own in signature.parameters.values() if own.kind is not own.VAR_KEYWORD]
+        for option in fields(Settings):
+            if names is None or option.name in names:
+                annotation, text = _as_parsed(option.type, option.metadata["help"])
+                negative = None if option.name in _NEGATABLE else ()
+                parameter = Parameter(help=text, group=_GROUPS[option.metadata["group"]], negative=negative)
+                parameters.append(
+                    inspect.Parameter(
+                        option.name,
+                        inspect.Parameter.KEYWORD_ONLY,
+                        default=None,
+                        annotation=Annotated[annotation, parameter],
+                    )
+                )
+        command.__signature__ = signature.replace(parameters=parameters)  # type: ignore[attr-defined]
+        command.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
+        return command
+
+    return decorate
+
+
+def _as_parsed(annotation: Any, text: str) -> tuple[Any, str]:
+    """A choice stays text here, so that `Settings` checks it with the same words for every caller."""
+    wanted = get_args(annotation)[0]
+    if get_origin(wanted) is Literal:
+        return str | None, f"{text} One of: {', '.join(get_args(wanted))}."
+    return annotation, text

@@ -1,0 +1,1 @@
+"""Engines run a network for prediction."""

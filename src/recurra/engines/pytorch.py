@@ -1,0 +1,73 @@
+"""The engine that runs a torch module."""
+
+from collections.abc import Mapping
+from typing import Any, Self
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from recurra.architecture import Architecture
+from recurra.engine import Arrays
+from recurra.networks.whole import WholeNetwork
+
+State = Mapping[str, Tensor]
+
+
+class TorchEngine:
+    """A module maps named tensors to named tensors. One that works a step at a time also has `start(inputs)` and
+    `step(inputs, state)`, over a state of named tensors whose first axis is the batch."""
+
+    def __init__(self, network: torch.nn.Module) -> None:
+        self.network: Any = network
+
+    @classmethod
+    def load(cls, architecture: Architecture, weights: Arrays, device: torch.device) -> Self:
+        # Built without memory, so that sizes which the stored arrays do not bear out are never allocated.
+        with torch.device("meta"):
+            network = WholeNetwork(architecture)
+        network.load_state_dict(to_tensors(weights, device), assign=True)
+        return cls(network.float().eval())
+
+    @torch.no_grad()
+    def run(self, inputs: Arrays) -> Arrays:
+        return _to_arrays(self.network(self._tensors(inputs)))
+
+    @torch.no_grad()
+    def start(self, inputs: Arrays) -> State:
+        return self.network.start(self._tensors(inputs))
+
+    @torch.no_grad()
+    def step(self, inputs: Arrays, state: Any) -> tuple[Arrays, State]:
+        outputs, state = self.network.step(self._tensors(inputs), state)
+        return _to_arrays(outputs), state
+
+    def select(self, state: Any, rows: np.ndarray) -> State:
+        return {name: part[torch.as_tensor(rows, device=part.device)] for name, part in state.items()}
+
+    def weights(self) -> Arrays:
+        return {name: _smallest_exact(array) for name, array in _to_arrays(self.network.state_dict()).items()}
+
+    def _tensors(self, arrays: Arrays) -> dict[str, Tensor]:
+        return to_tensors(arrays, next(self.network.parameters()).device)
+
+
+def to_tensors(arrays: Arrays, device: torch.device) -> dict[str, Tensor]:
+    return {name: torch.from_numpy(array).to(device) for name, array in arrays.items()}
+
+
+@torch.no_grad()
+def round_tables(network: torch.nn.Module) -> None:
+    """Round large tables to float16 values before the model is scored, so that they are stored in half the space."""
+    for weight in network.parameters():
+        if weight.numel() > 250_000 and weight.abs().max() < torch.finfo(torch.float16).max:
+            weight.copy_(weight.half())
+
+
+def _to_arrays(tensors: Mapping[str, Tensor]) -> dict[str, np.ndarray]:
+    return {name: tensor.cpu().numpy() for name, tensor in tensors.items()}
+
+
+def _smallest_exact(array: np.ndarray) -> np.ndarray:
+    half = torch.from_numpy(array).half()
+    return half.numpy() if torch.equal(half.float(), torch.from_numpy(array)) else np.ascontiguousarray(array)

@@ -1,0 +1,1 @@
+"""Column kinds. Each fits itself to training rows, encodes a table as arrays and is stored with the model."""

@@ -1,0 +1,80 @@
+"""A text as TF-IDF weights of its character and word n-grams, for the linear model."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+
+from recurra.features.corpus import Corpus, corpora
+from recurra.features.hash_index import HashIndex
+from recurra.features.sparse import Sparse
+from recurra.features.text import Script
+from recurra.sequences import Ragged
+from recurra.stored import stored
+
+
+@stored("ngram_bag")
+@dataclass(frozen=True)
+class NgramBag:
+    """Either the character n-grams or the word n-grams of one column. Each row has length one."""
+
+    column: str
+    unit: str  # "char", "word", or "symbol" for words that keep their punctuation
+    sizes: list[int]
+    index: HashIndex
+    idf: np.ndarray
+
+    @classmethod
+    def fit_all(cls, column: str, texts: Sequence[str], script: Script, max_size: int) -> list[Self]:
+        units = {
+            "syllables": {"char": [1, 2, 3, 4], "word": [1, 2]},
+            "words": {"char": [3, 4, 5], "word": [1, 2, 3]},
+            "symbols": {"symbol": [1, 2, 3]},
+        }[script]
+        bags = []
+        for unit, sizes in units.items():
+            hashes = np.concatenate([_count(corpus, unit, sizes)[1] for corpus in corpora(texts)])
+            min_count = 2 if len(texts) > 200 else 1
+            index, counts = HashIndex.fit(hashes, min_count=min_count, max_size=max_size // len(units))
+            idf = np.log((1 + len(texts)) / (1 + counts)) + 1
+            bags.append(cls(column, unit, sizes, index, idf.astype(np.float16)))
+        return bags
+
+    @property
+    def width(self) -> int:
+        return len(self.index)
+
+    def encode(self, texts: Sequence[str]) -> Sparse:
+        parts, weights = [], []
+        for corpus in corpora(texts):
+            rows, hashes, counts = _count(corpus, self.unit, self.sizes)
+            ids = self.index.lookup(hashes)
+            kept = np.flatnonzero(ids)
+            rows, ids = rows[kept], ids[kept] - 1
+            values = (1 + np.log(counts[kept], dtype=np.float32)) * self.idf[ids]
+            norms = np.sqrt(np.bincount(rows, values * values)).astype(np.float32)
+            parts.append(Ragged.from_owners(ids, rows, len(corpus.texts)))
+            weights.append(values / norms[rows])
+        return Sparse(Ragged.concatenate(parts), np.concatenate(weights), self.width)
+
+
+def _count(corpus: Corpus, unit: str, sizes: list[int]) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Each row's distinct n-grams: the row, the hash and the number of times."""
+    keys = [(rows << 32) | hashes for rows, hashes in _ngrams(corpus, unit, sizes)]
+    distinct, counts = np.unique(np.concatenate(keys), return_counts=True)
+    return distinct >> 32, distinct.astype(np.uint32), counts
+
+
+def _ngrams(corpus: Corpus, unit: str, sizes: list[int]) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+    if unit == "char":
+        for size in sizes:
+            count = max(0, len(corpus.codes) - size + 1)
+            rows = corpus.row_of[:count]
+            inside = rows == corpus.row_of[size - 1 :]
+            yield rows[inside], corpus.hashes(slice(0, count), slice(size, size + count), salt=0)[inside]
+    else:
+        words = corpus.words(split_symbols=unit == "word")
+        for size in sizes:
+            spans, complete = words.with_previous(size - 1)
+            yield spans.rows[complete], corpus.hashes(spans.starts, spans.ends, salt=0)[complete]

@@ -1,0 +1,80 @@
+"""Columns that hold a value for each step, such as sensors, as one sequence of frames."""
+
+from dataclasses import dataclass, replace
+from typing import ClassVar, Self
+
+import numpy as np
+import polars as pl
+
+from recurra.data.table import Table
+from recurra.errors import DataError
+from recurra.features.labels import Label
+from recurra.features.numbers import Number
+from recurra.sequences import Ragged
+from recurra.stored import stored
+
+MOST_STEP_LABELS = 64
+
+
+@stored("series")
+@dataclass(frozen=True)
+class SeriesInput:
+    channels: list[Number | Label]
+
+    kind: ClassVar[str] = "series"
+
+    @classmethod
+    def fit(cls, table: Table, kinds: dict[str, str]) -> Self:
+        steps, _ = _steps(table, list(kinds))
+        return cls(
+            [
+                Number.fit(steps, column) if kind == "number" else Label.fit(steps, column, MOST_STEP_LABELS)
+                for column, kind in kinds.items()
+            ]
+        )
+
+    @property
+    def columns(self) -> list[str]:
+        return [channel.column for channel in self.channels]
+
+    @property
+    def width(self) -> int:
+        return sum(channel.input_width for channel in self.channels)
+
+    def encode(self, table: Table) -> Ragged:
+        """Standardised frames, [steps, width]. A gap takes the row's last known value, and is flagged."""
+        steps, lengths = _steps(table, self.columns)
+        row_starts = np.repeat(np.cumsum(lengths) - lengths, lengths)
+        blocks = []
+        for channel in self.channels:
+            if isinstance(channel, Label):
+                blocks.append(channel.entries(steps).dense())
+                continue
+            values = channel.standardised(steps)
+            missing = np.isnan(values)
+            last_known = np.maximum.accumulate(np.where(missing, row_starts, np.arange(len(values))))
+            blocks.append(channel.channels(values[last_known], missing).astype(np.float32))
+        return Ragged.from_lengths(np.hstack(blocks), lengths)
+
+
+def _steps(table: Table, columns: list[str]) -> tuple[Table, np.ndarray]:
+    """A table with one row a step, and each sequence's length. A channel that ends early has gaps."""
+    for column in columns:
+        if table.frame[column].dtype != pl.List:
+            raise DataError(
+                f"{table.source}: {column!r} holds one value a row, but the model reads it as a sequence. "
+                "Give the data in the form that the model was trained on."
+            )
+    sizes = np.array([table.frame[column].list.len().fill_null(0).to_numpy() for column in columns], np.int64)
+    lengths = sizes.max(axis=0)
+    owners = np.repeat(np.arange(len(table)), lengths)
+    positions = np.arange(len(owners)) - (np.cumsum(lengths) - lengths)[owners]
+    flat = []
+    for column, size in zip(columns, sizes, strict=True):
+        items = table.frame[column].explode(empty_as_null=False, keep_nulls=False)
+        if len(items) < len(owners):
+            places = pl.Series((np.cumsum(size) - size)[owners] + positions)
+            items = items.gather(places.set(pl.Series(positions >= size[owners]), None))
+        flat.append(items)
+    places_only = replace(table, frame=table.frame.select(pl.first().is_null()), group=None)
+    return replace(places_only.take(owners), frame=pl.DataFrame(flat)), lengths

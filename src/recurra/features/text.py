@@ -1,0 +1,120 @@
+"""Text columns: each step is a token's id followed by the ids of the n-grams that end with it."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Literal, NamedTuple, Self
+
+import numpy as np
+import polars as pl
+
+from recurra.data.table import Table
+from recurra.data.values import as_text
+from recurra.features.corpus import Corpus, Spans, corpora, given_offsets, normalize
+from recurra.features.hash_index import HashIndex
+from recurra.features.tokenizers import CharTokenizer, Tokenizer, WordTokenizer
+from recurra.sequences import Ragged
+from recurra.stored import stored
+
+# What the text is like: syllables that carry meaning (Hangul, Han, kana), spelled words, or a log's symbols.
+Script = Literal["syllables", "words", "symbols"]
+
+_PREFIXES, _SUFFIXES = (3, 4, 6), (2, 3)
+_SYLLABLES = r"[\p{Hangul}\p{Han}\p{Hiragana}\p{Katakana}]"
+
+
+class Token(NamedTuple):
+    id: int
+    start: int
+    end: int
+
+
+def read_texts(table: Table, column: str) -> list[str]:
+    """A column's normalised texts. A list of events is read as a line of symbols."""
+    cells = table.frame[column]
+    if isinstance(cells.dtype, pl.List):
+        cells = cells.cast(pl.List(pl.String)).list.eval(pl.element().str.replace_all(r"\s+", "_")).list.join(" ")
+    else:
+        cells = as_text(table, column)
+    return [normalize(text) if text else "" for text in cells.to_list()]
+
+
+def detect_script(texts: Sequence[str]) -> Script:
+    sample = pl.Series([text[:2000] for text in texts[:: 1 + len(texts) // 2000]], dtype=pl.String)
+    words = sample.str.split(" ").explode().drop_nulls()
+    distinct = words.unique()
+    coded = distinct.str.contains(r"[\d_/]").mean()
+    if 4 * len(distinct) < len(words) and (isinstance(coded, float) and coded > 0.5):
+        return "symbols"
+    # A syllable says about as much as three letters.
+    syllables = int(sample.str.count_matches(_SYLLABLES).sum())
+    return "syllables" if 3 * syllables > 2 * (int(sample.str.count_matches(r"\p{L}").sum()) - syllables) else "words"
+
+
+@stored("text")
+@dataclass(frozen=True)
+class TextInput:
+    """Every text column of a model. They share one tokenizer and one embedding."""
+
+    columns: list[str]
+    script: Script
+    tokenizer: Tokenizer
+    ngrams: HashIndex | None
+
+    @classmethod
+    def fit(cls, columns: list[str], texts: Sequence[str], script: Script, tokenizer: Tokenizer, ngrams: int) -> Self:
+        """`ngrams` is the most n-grams to keep; 0 gives one id a step."""
+        index = None
+        if ngrams:
+            found = [
+                hashes[usable]
+                for corpus in corpora(texts)
+                for hashes, usable in _ngrams(corpus, tokenizer, tokenizer.split(corpus)[1])
+            ]
+            index, _ = HashIndex.fit(np.concatenate(found), min_count=2, max_size=ngrams)
+        return cls(columns, script, tokenizer, index)
+
+    @property
+    def table_size(self) -> int:
+        """Rows of the embedding: the tokens, then the n-grams."""
+        return len(self.tokenizer.pieces) + (len(self.ngrams) if self.ngrams else 0)
+
+    def encode(self, texts: Sequence[str]) -> Ragged:
+        """Ids of normalised texts, [steps, 1 + n-grams a step]; 0 stands for no n-gram."""
+        return Ragged.concatenate([self._encode_corpus(corpus) for corpus in corpora(texts)])
+
+    def tokenize(self, text: str) -> list[Token]:
+        """One text's steps, with offsets into the text as given."""
+        ids, spans = self.tokenizer.split(Corpus([normalize(text)]))
+        given = [(0, 0), *given_offsets(text), (len(text), len(text))]
+        return [
+            Token(token, given[start][0], max(given[start][0], given[end - 1][1]))
+            for token, start, end in zip(ids.tolist(), spans.starts.tolist(), spans.ends.tolist(), strict=True)
+        ]
+
+    def _encode_corpus(self, corpus: Corpus) -> Ragged:
+        ids, spans = self.tokenizer.split(corpus)
+        slots = [ids]
+        if self.ngrams is not None:
+            for hashes, usable in _ngrams(corpus, self.tokenizer, spans):
+                found = self.ngrams.lookup(hashes)
+                slots.append((found + (len(self.tokenizer.pieces) - 1)) * (usable & (found > 0)))
+        return Ragged.from_owners(np.stack(slots, axis=1), spans.rows, len(corpus.texts))
+
+
+def _ngrams(corpus: Corpus, tokenizer: Tokenizer, tokens: Spans) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+    """For each kind of n-gram, a hash a step and whether the step has one. None reaches past its step's end."""
+    starts, ends = tokens.starts, tokens.ends
+    if isinstance(tokenizer, CharTokenizer):
+        first = corpus.row_starts[tokens.rows]
+        for size in (2, 3):
+            yield corpus.hashes(np.maximum(ends - size, first), ends, salt=0), ends - size >= first
+        return
+    pairs, complete = tokens.with_previous(1)
+    yield corpus.hashes(pairs.starts, ends, salt=1), complete
+    if isinstance(tokenizer, WordTokenizer) and not tokenizer.split_symbols:
+        return
+    yield corpus.hashes(starts, ends, salt=2), ends > starts
+    for size in _PREFIXES:
+        yield corpus.hashes(starts, np.minimum(starts + size, ends), salt=3), ends - starts >= size
+    for size in _SUFFIXES:
+        yield corpus.hashes(np.maximum(ends - size, starts), ends, salt=4), ends - starts > size

@@ -1,0 +1,198 @@
+"""The model folder: the only code that writes or reads one.
+
+A save writes every file into `.writing`, renames that to `.committed` (the single commit point), and then moves the
+files into place. A reader prefers `.committed`, so after a crash at any moment it sees the old model or the new one.
+"""
+
+import json
+import os
+import shutil
+import zlib
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import filelock
+import numpy as np
+import safetensors.numpy
+
+from recurra.errors import ModelError
+from recurra.notes import note
+
+FORMAT_VERSION = 1
+CONFIG, WEIGHTS, FEATURES, HISTORY = "config.json", "weights.safetensors", "features.safetensors", "history.jsonl"
+_WRITING, _COMMITTED, _RESUME, _LOCK = ".writing", ".committed", ".resume", ".lock"
+_NOT_CONTENT = {_WRITING, _RESUME, _LOCK, ".DS_Store"}
+
+
+@dataclass(frozen=True)
+class Contents:
+    config: dict[str, Any]
+    weights: Mapping[str, np.ndarray]
+    features: Mapping[str, np.ndarray]
+    history: list[dict[str, Any]]
+
+
+@dataclass(frozen=True)
+class Writer:
+    """The right to write one folder, held for a whole run."""
+
+    path: Path
+
+    def save(self, contents: Contents) -> None:
+        files = {
+            WEIGHTS: safetensors.numpy.save(dict(contents.weights)),
+            FEATURES: safetensors.numpy.save(dict(contents.features)),
+            HISTORY: "".join(json.dumps(record) + "\n" for record in contents.history).encode(),
+        }
+        checksums = {name: zlib.crc32(files[name]) for name in (WEIGHTS, FEATURES)}
+        config = {"format": "recurra", "format_version": FORMAT_VERSION, "checksums": checksums, **contents.config}
+        files[CONFIG] = json.dumps(config, ensure_ascii=False, indent=1).encode()
+        with _writing_to(self.path):
+            staging = self.path / _WRITING
+            staging.mkdir()
+            for name, content in files.items():
+                _write_through(staging / name, content)
+            staging.rename(self.path / _COMMITTED)
+            _finish_commit(self.path)
+
+    def save_resume_state(self, name: str, content: bytes) -> None:
+        with _writing_to(self.path):
+            (self.path / _RESUME).mkdir(exist_ok=True)
+            draft = self.path / _RESUME / "draft"
+            _write_through(draft, content)
+            draft.replace(self.resume_file(name))
+
+    def resume_file(self, name: str) -> Path:
+        return self.path / _RESUME / f"{name}.safetensors"
+
+    def clear_resume_state(self) -> None:
+        shutil.rmtree(self.path / _RESUME, ignore_errors=True)
+
+
+@contextmanager
+def claim(path: Path, *, overwrite: bool = False, resume: bool = False) -> Iterator[Writer]:
+    """Lock `path` for writing, after checking that nothing of the user's would be lost."""
+    with _writing_to(path):
+        if path.exists() and not path.is_dir():
+            raise ModelError(f"{path} is a file. Set --out to a new folder.")
+        if path.exists() and not _is_model(path) and {entry.name for entry in path.iterdir()} - _NOT_CONTENT:
+            raise ModelError(f"{path} holds files that are not a Recurra model. Set --out to a new or empty folder.")
+        created = not path.exists()
+        path.mkdir(parents=True, exist_ok=True)
+        lock = filelock.FileLock(path / _LOCK)
+        try:
+            lock.acquire(blocking=False)
+        except filelock.Timeout:
+            raise ModelError(f"Another run is writing to {path}. Wait for it, or choose another --out.") from None
+    try:
+        interrupted = (path / _RESUME).is_dir()
+        if _is_model(path) and not overwrite and not (resume and interrupted):
+            raise ModelError(f"{path} already holds a model. Add --overwrite to replace it, or choose another --out.")
+        if resume and not interrupted:
+            note(f"There is nothing to resume in {path}; starting afresh.")
+        with _writing_to(path):
+            shutil.rmtree(path / _WRITING, ignore_errors=True)
+            _finish_commit(path)
+        if not resume:
+            Writer(path).clear_resume_state()
+        yield Writer(path)
+    finally:
+        shutil.rmtree(path / _WRITING, ignore_errors=True)
+        # Unlinked while still held, so that nobody can lock a file that is about to vanish. Windows refuses.
+        with suppress(OSError):
+            (path / _LOCK).unlink()
+        lock.release()
+        if created:
+            with suppress(OSError):
+                path.rmdir()
+
+
+def read(path: Path) -> Contents:
+    if not path.is_dir():
+        raise ModelError(f"There is no model folder at {path}. Give the folder that `recurra train --out` wrote.")
+    if not _locate(path, CONFIG).exists():
+        raise ModelError(f"{path} is not a Recurra model: it has no {CONFIG}. Give the folder that training wrote.")
+    with reading(path, CONFIG):
+        config = json.loads(_read_file(path, CONFIG))
+        if config.get("format") != "recurra":
+            raise ModelError(f"{path} is not a Recurra model: its {CONFIG} was written by something else.")
+        if config["format_version"] > FORMAT_VERSION:
+            raise ModelError(
+                f"{path} has format version {config['format_version']}, and this Recurra reads up to "
+                f"{FORMAT_VERSION}. Upgrade Recurra."
+            )
+    arrays = {}
+    for name in (WEIGHTS, FEATURES):
+        with reading(path, name):
+            content = _read_file(path, name)
+            if zlib.crc32(content) != config["checksums"][name]:
+                raise ValueError("its checksum differs from the one saved")
+            arrays[name] = safetensors.numpy.load(content)
+    with reading(path, HISTORY):
+        history = [json.loads(line) for line in _read_file(path, HISTORY).splitlines()]
+    config = {key: value for key, value in config.items() if key not in ("format", "format_version", "checksums")}
+    return Contents(config, arrays[WEIGHTS], arrays[FEATURES], history)
+
+
+@contextmanager
+def reading(path: Path, name: str) -> Iterator[None]:
+    """Report any failure to make sense of a model's file as damage to that file."""
+    try:
+        yield
+    except (
+        OSError,
+        ValueError,
+        LookupError,
+        TypeError,
+        AttributeError,
+        RuntimeError,
+        safetensors.SafetensorError,
+    ) as e:
+        cause = e.strerror if isinstance(e, OSError) else f"{type(e).__name__}: {' '.join(str(e).split())[:200]}"
+        raise ModelError(f"{path / name} is damaged ({cause}). Copy the model folder again, or train again.") from e
+
+
+@contextmanager
+def _writing_to(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise ModelError(f"Cannot write to {path}: {error.strerror}. Mend that, or choose another --out.") from error
+
+
+def _locate(path: Path, name: str) -> Path:
+    committed = path / _COMMITTED / name
+    return committed if committed.exists() else path / name
+
+
+def _read_file(path: Path, name: str) -> bytes:
+    file = _locate(path, name)
+    if not file.resolve().is_relative_to(path.resolve()):
+        raise ValueError("it links to a file outside the folder")
+    return file.read_bytes()
+
+
+def _is_model(path: Path) -> bool:
+    """True for a model whose config is damaged too, so that `--overwrite` can replace it."""
+    try:
+        return json.loads(_read_file(path, CONFIG))["format"] == "recurra"
+    except (OSError, ValueError, LookupError, TypeError):
+        return all(_locate(path, name).exists() for name in (WEIGHTS, FEATURES, HISTORY))
+
+
+def _write_through(file: Path, content: bytes) -> None:
+    with file.open("wb") as stream:
+        stream.write(content)
+        stream.flush()
+        os.fsync(stream.fileno())
+
+
+def _finish_commit(path: Path) -> None:
+    committed = path / _COMMITTED
+    if committed.is_dir() and not committed.is_symlink():
+        for file in list(committed.iterdir()):
+            file.replace(path / file.name)
+        committed.rmdir()

@@ -1,0 +1,1 @@
+"""The torch modules that the shapes of task are wired into."""

@@ -1,0 +1,67 @@
+"""The parts that networks share: ways into a sequence of vectors, and the recurrent stack that reads one."""
+
+import torch
+from torch import Tensor
+
+from recurra import nn
+from recurra.architecture import Architecture, FrameLayout
+
+_LAYERS = {"rnn": nn.RNN, "lstm": nn.LSTM, "gru": nn.GRU}
+
+
+class FrameEmbedding(torch.nn.Module):
+    """Windows of frames as vectors. Local shapes become easy to see, and a stride shortens a long sequence."""
+
+    def __init__(self, layout: FrameLayout, width: int) -> None:
+        super().__init__()
+        self.window, self.stride = layout.window, layout.stride
+        self.project = torch.nn.Linear(layout.width * layout.window, width)
+
+    def forward(self, frames: Tensor, lengths: Tensor) -> tuple[Tensor, Tensor]:
+        # Past a row's end there are zeros, whether from this padding or the batch's, so batch mates do not matter.
+        before = (self.window - self.stride) // 2
+        padded = torch.nn.functional.pad(frames, (0, 0, before, self.window - 1 - before))
+        windows = padded.unfold(1, self.window, self.stride).flatten(2)
+        return torch.relu(self.project(windows)), (lengths + self.stride - 1) // self.stride
+
+
+class SparseLinear(torch.nn.Module):
+    """A linear layer over rows that are given as ids and values, both [batch, entries] and padded with zeros."""
+
+    def __init__(self, width: int, outputs: int, std: float = 0.0) -> None:
+        super().__init__()
+        self.weight = torch.nn.Parameter(torch.randn(width, outputs) * std if std else torch.zeros(width, outputs))
+        self.bias = torch.nn.Parameter(torch.zeros(outputs))
+
+    def forward(self, ids: Tensor, values: Tensor) -> Tensor:
+        return torch.nn.functional.embedding_bag(ids, self.weight, per_sample_weights=values, mode="sum") + self.bias
+
+
+class Reader(torch.nn.Module):
+    """A sequence of vectors, through the recurrent stack and the pooling, to one vector."""
+
+    def __init__(self, architecture: Architecture, max_length: int | None) -> None:
+        super().__init__()
+        self.dropout = architecture.dropout
+        self.recurrent = _LAYERS[architecture.cell](
+            architecture.embedding_size,
+            architecture.hidden_size,
+            num_layers=architecture.layers,
+            batch_first=True,
+            bidirectional=architecture.bidirectional,
+            dropout=architecture.dropout if architecture.layers > 1 else 0.0,
+            recurrent_dropout=architecture.recurrent_dropout,
+        )
+        self.pooling = nn.Pooling(
+            architecture.pooling,
+            architecture.hidden_size,
+            bidirectional=architecture.bidirectional,
+            merge=architecture.merge,
+            max_length=max_length,
+        )
+
+    def forward(self, steps: Tensor, lengths: Tensor) -> Tensor:
+        if self.training and self.dropout:
+            # One mask a row for all of its steps: far fewer random numbers to draw.
+            steps = steps * torch.nn.functional.dropout(torch.ones_like(steps[:, :1]), self.dropout)
+        return self.pooling(self.recurrent(steps, lengths=lengths)[0], lengths)

@@ -1,0 +1,57 @@
+"""Many to one: each sequence is read into a vector, and the vectors and the fields give every target's outputs."""
+
+import math
+from collections.abc import Mapping
+
+import torch
+from torch import Tensor
+
+from recurra.architecture import Architecture
+from recurra.networks.parts import FrameEmbedding, Reader, SparseLinear
+from recurra.nn import StepEmbedding
+
+Batch = Mapping[str, Tensor]
+Embedded = list[tuple[Tensor, Tensor]]  # each sequence's vectors and lengths
+
+
+class WholeNetwork(torch.nn.Module):
+    def __init__(self, architecture: Architecture, embedding_std: float = 0.0) -> None:
+        super().__init__()
+        self.texts, self.dropout, width = architecture.texts, architecture.dropout, architecture.embedding_size
+        if architecture.texts:
+            size, dropout = architecture.table_size, architecture.token_dropout
+            self.embedding = StepEmbedding(size, width, std=embedding_std, dropout=dropout)
+        self.frames = torch.nn.ModuleList(FrameEmbedding(layout, width) for layout in architecture.frames)
+        strides = [1] * architecture.texts + [layout.stride for layout in architecture.frames]
+        longest = architecture.max_length
+        readers = [Reader(architecture, longest and math.ceil(longest / stride)) for stride in strides]
+        self.readers = torch.nn.ModuleList(readers)
+        joined = sum(reader.pooling.output_size for reader in readers)
+        self.fields = self.mix = None
+        if architecture.field_width:
+            # Through a hidden layer, so that a field can change what a sequence means.
+            hidden = 2 * architecture.hidden_size
+            self.fields = SparseLinear(architecture.field_width, hidden, std=0.3)
+            self.mix = torch.nn.Linear(joined, hidden, bias=False) if joined else None
+            joined += hidden
+        self.head = torch.nn.Linear(joined, architecture.output_width)
+        self.linear = SparseLinear(architecture.linear_width, architecture.output_width).requires_grad_(False)
+
+    def forward(self, batch: Batch) -> dict[str, Tensor]:
+        """Raw outputs of the network and, if the batch has its features, of the linear model."""
+        outputs = {"network": self.read(self.embed(batch), batch)}
+        if "linear.ids" in batch:
+            outputs["linear"] = self.linear(batch["linear.ids"], batch["linear.values"])
+        return outputs
+
+    def embed(self, batch: Batch) -> Embedded:
+        texts = [(self.embedding(batch[f"text{i}"]), batch[f"text{i}.lengths"]) for i in range(self.texts)]
+        return texts + [embed(batch[f"frames{i}"], batch[f"frames{i}.lengths"]) for i, embed in enumerate(self.frames)]
+
+    def read(self, embedded: Embedded, batch: Batch) -> Tensor:
+        vectors = [reader(*sequence) for reader, sequence in zip(self.readers, embedded, strict=True)]
+        if self.fields is not None:
+            hidden = self.fields(batch["fields.ids"], batch["fields.values"])
+            vectors.append(torch.relu(hidden if self.mix is None else hidden + self.mix(torch.cat(vectors, dim=1))))
+        joined = vectors[0] if len(vectors) == 1 else torch.cat(vectors, dim=1)
+        return self.head(torch.nn.functional.dropout(joined, self.dropout, self.training))

@@ -1,0 +1,56 @@
+"""A training run from end to end: read, split, fit, save."""
+
+from contextlib import ExitStack
+from importlib.metadata import version
+from typing import Any
+
+from recurra import folder
+from recurra.errors import SettingsError
+from recurra.kernels.compiling import compile_seconds
+from recurra.model import Model
+from recurra.notes import note, warn
+from recurra.pipeline.run import Run
+from recurra.pipeline.whole import train_whole
+from recurra.settings import Settings
+from recurra.tasks.presets import find_preset
+from recurra.training.clock import Deadline, now
+from recurra.training.devices import choose_device, using_threads
+from recurra.training.interruption import Interruption
+
+_SHAPES = {"whole": train_whole}
+# Paths say nothing about a model, and may say something about its owner.
+_PRIVATE_OPTIONS = ("out", "valid", "media_dir", "init_from", "tokenizer", "vectors")
+
+
+def train(task: str, data: Any, valid: Any, settings: Settings, parent: Model | None, started: float) -> Model:
+    """`started` is the `time.perf_counter()` from which the time limit counts."""
+    preset, started = find_preset(task), started - compile_seconds()
+    if settings.resume and settings.out is None:
+        raise SettingsError("--resume needs --out, the folder of the interrupted run.")
+    with ExitStack() as stack:
+        stack.enter_context(using_threads(settings.threads))
+        device, writer = choose_device(settings.device), None
+        if settings.out is not None:
+            claim = folder.claim(settings.out, overwrite=bool(settings.overwrite), resume=bool(settings.resume))
+            writer = stack.enter_context(claim)
+        deadline = Deadline() if settings.time_limit is None else Deadline(started + settings.time_limit)
+        run = Run(settings, preset, parent, device, deadline, writer, Interruption())
+        trained = _SHAPES[preset.shape](run, data, valid)
+        record = {
+            "recurra": version("recurra"),
+            "task": task,
+            "options": {name: value for name, value in settings.given().items() if name not in _PRIVATE_OPTIONS},
+            "training": trained.facts | {"device": device.type, "seconds": round(now() - started, 2)},
+            "validation": trained.validation,
+        }
+        model = Model(trained.task, trained.engine, record, trained.history)
+        interrupted = run.interruption.signal_number is not None
+        if writer:
+            writer.save(model.contents())
+            if interrupted:
+                warn(f"Interrupted. The best model so far is in {writer.path}; --resume continues the run.")
+            else:
+                writer.clear_resume_state()
+                note(f"Saved the model in {writer.path} after {now() - started:.1f} s.")
+    run.interruption.pass_on()
+    return model

@@ -1,0 +1,85 @@
+"""An epoch's training batches, and the loss on one of them."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from recurra.batching import Encoded, shuffled_batches
+from recurra.engines.pytorch import to_tensors
+from recurra.features.augment import vary_frames
+from recurra.features.schema import Field
+from recurra.features.truth import Truth
+from recurra.networks.losses import summed_loss
+from recurra.networks.whole import Batch, Embedded, WholeNetwork
+from recurra.tasks.whole import output_slices
+
+
+def with_targets(encoded: Encoded, fields: Sequence[Field], truths: Sequence[Truth]) -> Encoded:
+    """Each target as the loss takes it, beside a weight of zero for the rows that lack it."""
+    arrays = {}
+    for index, (field, truth) in enumerate(zip(fields, truths, strict=True)):
+        if field.loss == "softmax":
+            arrays[f"target{index}"] = np.where(truth.known, truth.values, 0)
+        else:
+            arrays[f"target{index}"] = truth.values.reshape(len(encoded), -1).astype(np.float32)
+        arrays[f"target{index}.weights"] = truth.known.astype(np.float32)
+    return encoded | Encoded(arrays)
+
+
+class Epoch:
+    """The order and the augmentation depend on the seed and the epoch's number alone."""
+
+    def __init__(
+        self, data: Encoded, number: int, *, size: int, seed: int, augment: dict[str, str], device: torch.device
+    ) -> None:
+        self._data, self._augment, self._device = data, augment, device
+        self._random = np.random.default_rng([seed, number])
+        self._rows = shuffled_batches(data.costs, np.arange(len(data)), size, self._random)
+
+    def __len__(self) -> int:
+        return len(self._rows)
+
+    def __iter__(self) -> Iterator[Batch]:
+        for rows in self._rows:
+            batch = self._data.batch(rows)
+            for name, kind in self._augment.items():
+                batch[name] = vary_frames(batch[name], batch[f"{name}.lengths"], kind, self._random)
+            yield to_tensors(batch, self._device)
+
+
+@dataclass
+class WholeLoss:
+    network: WholeNetwork
+    fields: Sequence[Field]
+    adversarial: float
+
+    def __post_init__(self) -> None:
+        self._places = output_slices(self.fields)
+
+    def __call__(self, batch: Batch, carry: None) -> tuple[Tensor, int, None]:
+        embedded = self.network.embed(batch)
+        if self.adversarial and embedded:
+            embedded = self._pushed(embedded, batch)
+        return self._total(embedded, batch), len(batch["target0"]), None
+
+    def _total(self, embedded: Embedded, batch: Batch) -> Tensor:
+        outputs = self.network.read(embedded, batch)
+        parts = [outputs] if len(self.fields) == 1 else [outputs[:, place] for place in self._places]
+        losses = [
+            summed_loss(field.loss, part, batch[f"target{index}"], batch[f"target{index}.weights"])
+            for index, (field, part) in enumerate(zip(self.fields, parts, strict=True))
+        ]
+        return sum(losses[1:], losses[0])
+
+    def _pushed(self, embedded: Embedded, batch: Batch) -> Embedded:
+        """Each row's vectors, moved the way that hurts most. Learning to withstand that is a strong regulariser."""
+        probes = [(steps.detach().requires_grad_(), lengths) for steps, lengths in embedded]
+        gradients = torch.autograd.grad(self._total(probes, batch), [steps for steps, _ in probes])
+        pushed = []
+        for (steps, lengths), gradient in zip(embedded, gradients, strict=True):
+            size, slope = (torch.linalg.vector_norm(x, dim=(1, 2), keepdim=True) for x in (steps.detach(), gradient))
+            pushed.append((torch.addcmul(steps, gradient, self.adversarial * size / (slope + 1e-20)), lengths))
+        return pushed

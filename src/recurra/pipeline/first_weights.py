@@ -1,0 +1,73 @@
+"""A network before its first step: random, from pretrained vectors, or from an earlier model."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+
+from recurra.architecture import Architecture
+from recurra.features.numbers import Number
+from recurra.features.schema import Field
+from recurra.model import Model
+from recurra.networks.whole import WholeNetwork
+from recurra.notes import note
+from recurra.pipeline.inputs import FittedInputs
+from recurra.pipeline.linear_branch import LinearBranch
+from recurra.pipeline.run import Run
+from recurra.tasks.whole import output_slices
+from recurra.training.devices import own_random_numbers
+
+
+@torch.no_grad()
+def new_network(
+    run: Run,
+    architecture: Architecture,
+    std: float,
+    fitted: FittedInputs,
+    fields: Sequence[Field],
+    linear: LinearBranch,
+) -> WholeNetwork:
+    with own_random_numbers(run.device):
+        torch.manual_seed(run.seed)
+        network = WholeNetwork(architecture, std)
+    network.linear.weight.copy_(torch.from_numpy(linear.weight))
+    network.linear.bias.copy_(torch.from_numpy(linear.bias))
+    network.head.bias.copy_(torch.from_numpy(np.concatenate([field.constant_logits() for field in fields])))
+    text = fitted.inputs.text
+    if text:
+        tokens, table = len(text.tokenizer.pieces), network.embedding.weight
+        # An n-gram starts as no change to its token, so that a rare one adds no noise.
+        table[tokens:] = 0
+        if fitted.vectors is not None:
+            ids, vectors = fitted.vectors.for_tokens(text.tokenizer, architecture.embedding_size)
+            table[ids] = std * torch.from_numpy(vectors)
+            note(f"Vectors: {len(ids):,} of {tokens:,} tokens start from pretrained ones")
+        table.requires_grad_(not run.settings.freeze_embeddings)
+    if run.parent:
+        _inherit(network, fields, run.parent)
+    return network.to(run.device)
+
+
+def _inherit(network: WholeNetwork, fields: Sequence[Field], parent: Model) -> None:
+    """Everything but the outputs, and of those the ones that mean the same in both models."""
+    weights = {name: torch.from_numpy(array).float() for name, array in parent.engine.weights().items()}
+    shared = {name: weight for name, weight in weights.items() if not name.startswith(("head.", "linear."))}
+    network.load_state_dict(shared, strict=False)
+    before = list(zip(parent.task.fields, output_slices(parent.task.fields), strict=True))
+    for field, place in zip(fields, output_slices(fields), strict=True):
+        for old, old_place in before:
+            if old.kind == field.kind and (old.column == field.column or len(before) == len(fields) == 1):
+                sources = _outputs(old)
+                for name, (row, factor) in _outputs(field).items():
+                    if name in sources:
+                        source, scale = old_place.start + sources[name][0], sources[name][1] / factor
+                        network.head.weight[place.start + row] = weights["head.weight"][source] * scale
+                        network.head.bias[place.start + row] = weights["head.bias"][source] * scale
+
+
+def _outputs(field: Field) -> dict[str, tuple[int, float]]:
+    """For each class, or the number, the output that speaks for it and by what factor. Two classes share one."""
+    if isinstance(field, Number):
+        return {"": (0, field.scale)}
+    shared = field.width < len(field.classes)
+    return {name: (0, index - 0.5) if shared else (index, 1.0) for index, name in enumerate(field.classes)}

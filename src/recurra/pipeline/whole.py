@@ -1,0 +1,184 @@
+"""Training for the many-to-one shape."""
+
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from recurra.architecture import Architecture
+from recurra.engine import Arrays
+from recurra.engines.pytorch import TorchEngine, round_tables
+from recurra.errors import DataError, SettingsError
+from recurra.features.schema import Field, Inputs
+from recurra.networks.whole import WholeNetwork
+from recurra.notes import note, quietly
+from recurra.pipeline import recipe
+from recurra.pipeline.batches import Epoch, WholeLoss, with_targets
+from recurra.pipeline.examples import Dataset, Examples, prepare
+from recurra.pipeline.first_weights import new_network
+from recurra.pipeline.inputs import FittedInputs, fit_inputs
+from recurra.pipeline.linear_branch import LinearBranch, Rows, fit_linear_branch
+from recurra.pipeline.run import Run, Trained
+from recurra.scoring.metrics import LOWER_IS_BETTER
+from recurra.tasks.readout import Readout, Target, calibrated_loss
+from recurra.tasks.whole import WholeTask, by_target, check_threshold, cut_and_tell, note_unusable_rows, run_in_batches
+from recurra.training.clock import Deadline, now
+from recurra.training.state import State
+from recurra.training.trainer import Trainer
+
+# Kept back from the time limit to calibrate, save and leave the interpreter.
+_CLOSING_SECONDS, _CLOSING_SHARE = 1.2, 0.01
+_SHARE_BEFORE_REFIT = 0.46
+
+
+@dataclass(frozen=True)
+class _Fit:
+    """A network, trained on some rows, and all that was fitted to them."""
+
+    inputs: Inputs
+    linear: LinearBranch
+    architecture: Architecture
+    network: WholeNetwork
+    state: State
+
+
+def train_whole(run: Run, data: Any, valid_data: Any) -> Trained:
+    settings = run.settings
+    recipe.check_options(run)
+    if valid_data is not None and settings.refit:
+        settings.refuse(["refit"], "with --valid, since every training row is used already")
+    dataset = prepare(run, data, valid_data)
+    fields = dataset.targets
+    metrics = _choose_metrics(fields, settings.metric)
+    check_threshold(fields, settings.threshold)
+
+    started = now()
+    fitted = fit_inputs(run, dataset.train, dataset.columns.inputs)
+    train, valid = (_encode(fitted.inputs, fields, part) for part in (dataset.train, dataset.valid))
+    _check_targets(dataset, train, valid)
+    choices = recipe.choose(run, fitted, train.encoded)
+    linear = fit_linear_branch(settings, fitted.inputs, fields, train, valid)
+    preparation = now() - started
+    valid = replace(valid, encoded=cut_and_tell(valid.encoded, choices.max_length))
+
+    deadline = run.deadline.earlier(_CLOSING_SECONDS + _CLOSING_SHARE * (settings.time_limit or 0))
+    # By default a second training is only worth it when the first is not left short of time.
+    refit = dataset.everything is not None and choices.refit and (settings.refit or deadline.left > 8 * preparation)
+    first_deadline = deadline.earlier(preparation).share(_SHARE_BEFORE_REFIT) if refit else deadline
+    fit = _train_network(run, choices, fitted, fields, linear, train, valid, metrics, first_deadline)
+
+    assert linear.valid_outputs is not None
+    outputs = {**run_in_batches(TorchEngine(fit.network), valid.encoded), "linear": linear.valid_outputs}
+    targets, reports = [], {}
+    for field, metric, raw, truth in zip(fields, metrics, by_target(fields, outputs), valid.truths, strict=True):
+        target = Target.fit(field, raw, truth, blend=choices.blend, metric=metric, threshold=settings.threshold)
+        targets.append(target)
+        if truth.present.any():
+            reports[field.column] = target.report(target.cross_fitted(raw, truth, settings.threshold), truth)
+    state = fit.state
+    facts = {"rows": len(dataset.train), "epochs": state.epoch, "best_epoch": state.best_epoch, "refit": False}
+
+    if refit and dataset.everything and state.best_epoch and run.interruption.signal_number is None:
+        note(f"Training again on all {len(dataset.everything):,} rows, for {state.best_epoch} epochs.")
+        with quietly(True):
+            fitted = fit_inputs(run, dataset.everything, dataset.columns.inputs)
+            everything = _encode(fitted.inputs, fields, dataset.everything)
+            linear = fit_linear_branch(settings, fitted.inputs, fields, everything, linear.strengths)
+            again = replace(choices, epochs=state.best_epoch, patience=0)
+            second = _train_network(run, again, fitted, fields, linear, everything, None, metrics, deadline)
+        if run.interruption.signal_number is None and second.state.best_epoch == second.state.epoch:
+            fit, facts = second, facts | {"rows": len(dataset.everything), "refit": True}
+
+    task = WholeTask(dataset.layout, fit.inputs, fit.linear.inputs, targets, fit.architecture)
+    validation = {"rows": len(dataset.valid), "targets": reports}
+    return Trained(task, TorchEngine(fit.network), state.history, validation, facts)
+
+
+def _train_network(
+    run: Run,
+    choices: recipe.Choices,
+    fitted: FittedInputs,
+    fields: list[Field],
+    linear: LinearBranch,
+    train: Rows,
+    valid: Rows | None,
+    metrics: list[str],
+    deadline: Deadline,
+) -> _Fit:
+    inputs, encoded = fitted.inputs, cut_and_tell(train.encoded, choices.max_length)
+    architecture = recipe.architecture(run, choices, inputs, encoded, *linear.weight.shape)
+    network = new_network(run, architecture, choices.embedding_std, fitted, fields, linear)
+    _describe(network, architecture, inputs, choices, run)
+    data = with_targets(encoded, fields, train.truths)
+    augment = {f"frames{i}": frames.kind for i, frames in enumerate(inputs.frames) if choices.augment}
+    state = Trainer(
+        module=network,
+        batches=partial(Epoch, data, size=choices.batch_size, seed=run.seed, augment=augment, device=run.device),
+        loss=WholeLoss(network, fields, choices.adversarial),
+        validate=valid and partial(_validate, run, TorchEngine(network), fields, metrics, valid),
+        regimen=recipe.regimen(run, choices),
+        interruption=run.interruption,
+        deadline=deadline,
+        checkpoint=run.checkpoint("first" if valid else "refit", data),
+        validation_cost=valid.encoded.costs.sum() / encoded.costs.sum() / 2 if valid else 0.0,
+        validate_first=run.parent is not None,
+    ).run()
+    round_tables(network)
+    return _Fit(inputs, linear, architecture, network, state)
+
+
+def _encode(inputs: Inputs, fields: list[Field], examples: Examples) -> Rows:
+    return Rows(
+        examples, inputs.encode(examples.table, examples.texts), [field.truth(examples.table) for field in fields]
+    )
+
+
+def _check_targets(dataset: Dataset, train: Rows, valid: Rows) -> None:
+    for field, train_truth, valid_truth in zip(dataset.targets, train.truths, valid.truths, strict=True):
+        if not train_truth.known.any():
+            raise DataError(f"{train.examples.table.source} has too few rows with a {field.column!r}. Add some.")
+        note_unusable_rows(field, valid_truth)
+
+
+def _choose_metrics(fields: list[Field], asked: str | None) -> list[str]:
+    if asked and not any(asked in field.metric_names for field in fields):
+        possible = dict.fromkeys(name for field in fields for name in field.metric_names)
+        raise SettingsError(f"--metric {asked} does not apply to these targets. Choose one of: {', '.join(possible)}.")
+    return [asked if asked and asked in field.metric_names else field.default_metric for field in fields]
+
+
+def _validate(
+    run: Run, engine: TorchEngine, fields: list[Field], metrics: list[str], valid: Rows
+) -> tuple[float, dict[str, float]]:
+    """Epochs compete on calibrated loss, which is steadier than a count of right answers, unless `--metric` is given."""
+    outputs: Arrays = run_in_batches(engine, valid.encoded)
+    if not np.isfinite(outputs["network"]).all():
+        return np.nan, {}
+    total_loss, asked, figures = 0.0, 0.0, {}
+    for field, metric, raw, truth in zip(fields, metrics, by_target(fields, outputs), valid.truths, strict=True):
+        total_loss += calibrated_loss(field, raw["network"], truth)
+        rows = truth.present
+        if rows.any():
+            readout = Readout.fit(field, ["network"], raw, truth, metric, run.settings.threshold)
+            estimates, decided = readout.apply(field, raw)
+            score = field.scores(estimates[rows], decided[rows], truth.values[rows]).get(metric, 0.0)
+            figures[f"valid_{metric}" + (f"[{field.column}]" if len(fields) > 1 else "")] = score
+            if metric == run.settings.metric:
+                asked += score if metric in LOWER_IS_BETTER else -score
+    # The loss settles ties between equal scores.
+    return asked + total_loss * (1e-6 if run.settings.metric else 1), {"valid_loss": total_loss} | figures
+
+
+def _describe(
+    network: WholeNetwork, architecture: Architecture, inputs: Inputs, choices: recipe.Choices, run: Run
+) -> None:
+    if inputs.text:
+        tokens = len(inputs.text.tokenizer.pieces)
+        ngrams = f" and {inputs.text.table_size - tokens:,} n-grams" if inputs.text.ngrams else ""
+        note(f"Tokens: {tokens:,} {inputs.text.tokenizer.unit}s{ngrams}")
+    weights = sum(weight.numel() for name, weight in network.named_parameters() if not name.startswith("linear."))
+    reader = f"{architecture.name}, {architecture.pooling} pooling" if network.readers else "no sequence to read"
+    note(
+        f"Network: {reader}, {weights:,} weights; up to {choices.epochs} epochs of {choices.batch_size} rows a step on {run.device}"
+    )

@@ -1,0 +1,165 @@
+"""Every training option, declared once for the command line, Python and `--config` files."""
+
+import difflib
+import math
+import os
+import tomllib
+import types
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field, fields
+from numbers import Integral, Real
+from pathlib import Path
+from typing import Any, Literal, Self, Union, get_args, get_origin
+
+from recurra.errors import SettingsError
+
+Cell = Literal["rnn", "lstm", "gru"]
+Merge = Literal["concat", "sum"]
+Pooling = Literal["last", "mean", "max", "attention", "flatten"]
+Tokens = Literal["subword", "word", "char"]
+Precision = Literal["float32", "bfloat16"]
+Metric = Literal["accuracy", "balanced_accuracy", "macro_f1", "f1", "log_loss", "roc_auc", "pr_auc", "rmse", "mae"]
+KINDS = ("text", "label", "multi-label", "number", "audio")
+# The options that a trained model takes too.
+PREDICTION_OPTIONS = ("columns", "sheet", "encoding", "media_dir", "threshold")
+
+
+def _option(group: str, text: str, *, least: float | None = None, most: float | None = None) -> Any:
+    return field(default=None, metadata={"group": group, "help": text, "least": least, "most": most})
+
+
+@dataclass(frozen=True, kw_only=True)
+class Settings:
+    """What the user asked for. An option left at `None` is chosen from the data."""
+
+    target: list[str] | None = _option("Columns", "Column to predict; repeat for several. Default: label.")
+    input: list[str] | None = _option("Columns", "Column to read; repeat for several. Default: every usable one.")
+    ignore: list[str] | None = _option("Columns", "Column to leave out; repeat for several.")
+    kind: list[str] | None = _option("Columns", f"COL=KIND sets a column's kind: {', '.join(KINDS)}.")
+    group: str | None = _option("Columns", "In a long table, the column that names each sequence.")
+    time_column: str | None = _option("Columns", "In a long table, the column that orders the steps.")
+
+    valid: Path | None = _option("Files", "Validation data. Default: a part of the training rows.")
+    columns: list[str] | None = _option("Files", "Names for a file with no header, as a,b,c.")
+    sheet: str | None = _option("Files", "The sheet of an xlsx file.")
+    encoding: str | None = _option("Files", "Text encoding, such as cp949. Default: detected.")
+    media_dir: Path | None = _option("Files", "Folder that audio paths start from. Default: the table's.")
+
+    out: Path | None = _option("Run", "Folder to save the model in. The command line's default is ./model.")
+    overwrite: bool | None = _option("Run", "Replace the model that is already in --out.")
+    resume: bool | None = _option("Run", "Continue an interrupted run in --out.")
+    init_from: Path | None = _option("Run", "Start from this model's tokenizer, network and weights.")
+    seed: int | None = _option("Run", "Seed of the split, the weights and the order. Default: 0.", least=0, most=2**32)
+    device: str | None = _option("Run", "A PyTorch device, such as cpu or cuda. Default: auto.")
+    threads: int | None = _option("Run", "Processor threads. Default: PyTorch's.", least=1, most=1024)
+    precision: Precision | None = _option("Run", "Arithmetic while training. Default: float32.")
+    quiet: bool | None = _option("Run", "Print no notes and no progress.")
+
+    time_limit: float | None = _option("Training", "Seconds for the whole run, less the one-time compile.", least=0.1)
+    epochs: int | None = _option("Training", "Most passes over the training rows.", least=1)
+    patience: int | None = _option("Training", "Epochs without gain before an early stop; 0 never stops.", least=0)
+    batch_size: int | None = _option("Training", "Rows in a step.", least=1)
+    learning_rate: float | None = _option("Training", "Peak learning rate.", least=1e-12)
+    dropout: float | None = _option("Training", "Dropout on inputs and pooled features.", least=0, most=0.99)
+    recurrent_dropout: float | None = _option("Training", "Dropout on the recurrent state.", least=0, most=0.99)
+    clip: float | None = _option("Training", "Largest gradient norm; 0 turns clipping off.", least=0)
+    refit: bool | None = _option("Training", "After validation, train again on all rows. Default: on small data.")
+
+    recipe: Literal["default", "plain"] | None = _option("Network", "plain is the textbook model, with no extras.")
+    cell: Cell | None = _option("Network", "The recurrent cell.")
+    hidden_size: int | None = _option("Network", "Width of the recurrent state.", least=1, most=8192)
+    layers: int | None = _option("Network", "Number of stacked recurrent layers.", least=1, most=32)
+    embedding_size: int | None = _option("Network", "Width of a step's input vector.", least=1, most=8192)
+    bidirectional: bool | None = _option("Network", "Read each sequence in both directions.")
+    merge: Merge | None = _option("Network", "How the two directions are joined. Default: concat.")
+    pooling: Pooling | None = _option("Network", "How a sequence's steps become one vector.")
+    max_length: int | None = _option("Network", "Cut sequences after this many steps. Default: no cut.", least=1)
+
+    tokens: Tokens | None = _option("Text", "What a step of text is.")
+    vocab_size: int | None = _option("Text", "Most tokens in the vocabulary.", least=2, most=2_000_000)
+    tokenizer: Path | None = _option("Text", "Your own SentencePiece model.")
+    vectors: str | None = _option("Text", "A GloVe, word2vec or fastText text file, or a Hugging Face model name.")
+    freeze_embeddings: bool | None = _option("Text", "Keep the vectors of --vectors or --init-from as they are.")
+
+    blend: bool | None = _option("Prediction", "Blend the network with a linear model. Default: on.")
+    metric: Metric | None = _option("Prediction", "The score that picks the best epoch and the decision rule.")
+    threshold: float | None = _option("Prediction", "Probability from which a label counts.", least=0, most=1)
+
+    @classmethod
+    def parse(cls, options: Mapping[str, Any], config: str | Path | None = None) -> Self:
+        """Check options from any source. Those given directly win over the `config` file's."""
+        given = _read_config(Path(config)) if config else {}
+        given |= {name: value for name, value in options.items() if value is not None}
+        if "no_blend" in given:
+            given["blend"] = not _convert("no_blend", given.pop("no_blend"), bool)
+        declared = {option.name: option for option in fields(cls)}
+        checked = {}
+        for name, value in given.items():
+            if name not in declared:
+                close = difflib.get_close_matches(name, declared, n=1)
+                hint = f"Did you mean {flag(close[0])}?" if close else "`recurra train --help` lists the options."
+                raise SettingsError(f"There is no option {flag(name)}. {hint}")
+            checked[name] = _convert(name, value, declared[name].type)
+            _check_range(name, checked[name], declared[name].metadata["least"], declared[name].metadata["most"])
+        return cls(**checked)
+
+    def given(self) -> dict[str, Any]:
+        """The options that were set, as plain data."""
+        values = {name: value for name, value in vars(self).items() if value is not None}
+        return {name: str(value) if isinstance(value, Path) else value for name, value in values.items()}
+
+    def refuse(self, names: Iterable[str], reason: str) -> None:
+        """An option that would do nothing is an error."""
+        for name in names:
+            if getattr(self, name) is not None:
+                raise SettingsError(f"{flag(name)} does not apply {reason}. Leave it out.")
+
+    def kinds(self) -> dict[str, str]:
+        """`--kind`, by column."""
+        pairs = [entry.rpartition("=")[::2] for entry in self.kind or ()]
+        for column, kind in pairs:
+            if not column or kind not in KINDS:
+                raise SettingsError(f"--kind takes COL=KIND, where KIND is one of: {', '.join(KINDS)}. Got {kind!r}.")
+        return dict(pairs)
+
+
+def flag(name: str) -> str:
+    return "--" + name.replace("_", "-")
+
+
+def _read_config(path: Path) -> dict[str, Any]:
+    try:
+        options = tomllib.loads(path.read_text(encoding="utf-8-sig"))
+    except (OSError, ValueError) as error:
+        raise SettingsError(f"Cannot read --config {path}: {error}. It must be a UTF-8 TOML file.") from error
+    return {name.replace("-", "_"): value for name, value in options.items()}
+
+
+def _convert(name: str, value: Any, annotation: Any) -> Any:
+    wanted = get_args(annotation)[0] if get_origin(annotation) in (Union, types.UnionType) else annotation
+    if get_origin(wanted) is Literal:
+        choice = value.lower().replace("-", "_") if isinstance(value, str) else None
+        if choice not in get_args(wanted):
+            raise SettingsError(f"{flag(name)} must be one of: {', '.join(get_args(wanted))}. Got {value!r}.")
+        return choice
+    if get_origin(wanted) is list:
+        if isinstance(value, Mapping):
+            return [f"{key}={entry}" for key, entry in value.items()]
+        return [str(entry) for entry in value] if isinstance(value, list | tuple) else [str(value)]
+    accepted: dict[type, tuple[Any, str]] = {
+        bool: (bool, "true or false"),
+        int: (Integral, "a whole number"),
+        float: (Real, "a number"),
+        str: (object, "text"),
+        Path: (str | os.PathLike, "a path"),
+    }
+    kind, description = accepted[wanted]
+    if not isinstance(value, kind) or (isinstance(value, bool) and wanted is not bool):
+        raise SettingsError(f"{flag(name)} must be {description}. Got {value!r}.")
+    return Path(value).expanduser() if wanted is Path else wanted(value)
+
+
+def _check_range(name: str, value: Any, least: float | None, most: float | None) -> None:
+    if least is not None and not (math.isfinite(value) and least <= value <= (most or math.inf)):
+        bounds = f"at least {least:g}" if most is None else f"from {least:g} to {most:,}"
+        raise SettingsError(f"{flag(name)} must be {bounds}. Got {value}.")

@@ -1,0 +1,1 @@
+"""What each task predicts and how it is scored, with no mention of torch."""

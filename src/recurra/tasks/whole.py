@@ -1,0 +1,168 @@
+"""The many-to-one shape: a prediction for each row, group or case."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from recurra.architecture import Architecture
+from recurra.batching import Encoded, sorted_batches
+from recurra.data.grouping import group_rows
+from recurra.data.reading import ReadOptions, read_chunks, read_table
+from recurra.data.renaming import with_columns_named
+from recurra.data.table import BATCH_ROWS, Table, listing
+from recurra.engine import Arrays, Engine
+from recurra.errors import DataError, SettingsError
+from recurra.features.schema import Field, Inputs, LinearInputs
+from recurra.features.text import read_texts
+from recurra.features.truth import Truth
+from recurra.notes import note
+from recurra.stored import stored
+from recurra.tasks.readout import Target
+
+_BATCH_ROWS, _BATCH_STEPS = 512, 16_384
+
+
+@stored("long_layout")
+@dataclass(frozen=True)
+class LongLayout:
+    """The data has a row for each step. With no `group` column, each file is a sequence."""
+
+    group: str | None
+    time: str | None
+
+    def sequences(self, table: Table, targets: Iterable[str]) -> Table:
+        return group_rows(table, self.group, self.time, [name for name in targets if table.find(name)])
+
+
+@stored("whole")
+@dataclass(frozen=True)
+class WholeTask:
+    layout: LongLayout | None
+    inputs: Inputs
+    linear_inputs: LinearInputs
+    targets: list[Target]
+    architecture: Architecture
+
+    @property
+    def fields(self) -> list[Field]:
+        return [target.field for target in self.targets]
+
+    def read(self, data: Any, options: ReadOptions, *, with_targets: bool) -> Iterator[Table]:
+        names = [field.column for field in self.fields]
+        options = replace(options, expected=(*self.inputs.kinds, *(names if with_targets else ())))
+        if self.layout is None:
+            return read_chunks(data, options, BATCH_ROWS)
+        return iter([self.layout.sequences(read_table(data, options), names)])
+
+    def with_threshold(self, threshold: float) -> "WholeTask":
+        """The same model, deciding at another probability."""
+        check_threshold(self.fields, threshold)
+        targets = []
+        for target in self.targets:
+            if target.field.loss == "binary":
+                cutoffs = target.field.fit_cutoffs(np.zeros(0), target.metric, threshold)
+                parts = {
+                    name: replace(getattr(target, name), cutoffs=cutoffs) for name in ("model", "network", "linear")
+                }
+                target = replace(target, **parts)
+            targets.append(target)
+        return replace(self, targets=targets)
+
+    def predict(self, table: Table, engine: Engine, *, all_probs: bool) -> pl.DataFrame:
+        """The table's columns, less those that hold steps, and then the predictions."""
+        blends = any("linear" in target.model.sources for target in self.targets)
+        columns = []
+        for target, raw in zip(self.targets, self._raw_outputs(table, engine, linear=blends), strict=True):
+            columns += target.field.output(*target.model.apply(target.field, raw), all_probs=all_probs)
+        steps = {table.find(name) for frames in self.inputs.frames for name in frames.columns}
+        lists = [name for name, dtype in table.frame.schema.items() if dtype == pl.List]
+        given = table.frame.drop(name for name in lists if name in steps or self.layout)
+        taken = {*given.columns, *(column.name for column in columns)}
+        for column in columns:
+            if column.name in given.columns:
+                earlier = column.name
+                while earlier in taken:
+                    earlier += "_old"
+                given = given.rename({column.name: earlier})
+        return pl.DataFrame([*given, *columns])
+
+    def evaluate(self, tables: Iterable[Table], engine: Engine) -> dict[str, Any]:
+        truths: list[list[Truth]] = [[] for _ in self.targets]
+        raws: list[list[Arrays]] = [[] for _ in self.targets]
+        for table in tables:
+            fields = [field for field in self.fields if table.find(field.column)] or self.fields
+            named = with_columns_named(table, [field.column for field in fields], "a target of the model")
+            outputs = self._raw_outputs(table, engine, linear=True)
+            for index, field in enumerate(self.fields):
+                if field in fields:
+                    truths[index].append(field.truth(named))
+                    raws[index].append(outputs[index])
+        reports, rows = {}, 0
+        for target, truth_parts, raw_parts in zip(self.targets, truths, raws, strict=True):
+            if truth_parts:
+                truth, raw = Truth.concatenate(truth_parts), _concatenate(raw_parts)
+                rows = len(truth.present)
+                note_unusable_rows(target.field, truth)
+                if truth.present.any():
+                    reports[target.field.column] = target.report(target.predict_parts(raw), truth)
+        if not reports:
+            names = listing(field.column for field in self.fields)
+            raise DataError(
+                f"{table.source} has no value in {names}, so there is nothing to score. Use `recurra predict`."
+            )
+        return {"rows": rows, "targets": reports}
+
+    def _raw_outputs(self, table: Table, engine: Engine, *, linear: bool) -> list[Arrays]:
+        table = with_columns_named(table, list(self.inputs.kinds), "an input of the model")
+        if not len(table):
+            empty = np.zeros((0, self.architecture.output_width), np.float32)
+            return by_target(self.fields, {"network": empty, "linear": empty})
+        texts = {column: read_texts(table, column) for column in self.inputs.text_columns}
+        encoded = self.inputs.encode(table, texts)
+        if linear:
+            encoded |= self.linear_inputs.encode(texts, encoded)
+        return by_target(self.fields, run_in_batches(engine, cut_and_tell(encoded, self.architecture.max_length)))
+
+
+def run_in_batches(engine: Engine, encoded: Encoded) -> Arrays:
+    """The engine's outputs for every row, in the rows' order."""
+    batches = sorted_batches(encoded.costs, np.arange(len(encoded)), _BATCH_ROWS, _BATCH_STEPS)
+    places = np.argsort(np.concatenate(batches))
+    outputs = _concatenate([engine.run(encoded.batch(rows)) for rows in batches])
+    return {name: values[places] for name, values in outputs.items()}
+
+
+def output_slices(fields: Sequence[Field]) -> list[slice]:
+    """Each target's place among the network's outputs."""
+    ends = np.cumsum([field.width for field in fields]).tolist()
+    return [slice(end - field.width, end) for field, end in zip(fields, ends, strict=True)]
+
+
+def by_target(fields: Sequence[Field], outputs: Arrays) -> list[Arrays]:
+    return [{name: values[:, place] for name, values in outputs.items()} for place in output_slices(fields)]
+
+
+def cut_and_tell(encoded: Encoded, max_length: int | None) -> Encoded:
+    encoded, cut = encoded.cut(max_length)
+    if cut:
+        note(f"{cut:,} of {len(encoded):,} rows are longer than --max-length {max_length:,}; their ends are not read.")
+    return encoded
+
+
+def check_threshold(fields: Sequence[Field], threshold: float | None) -> None:
+    if threshold is not None and not any(field.loss == "binary" for field in fields):
+        raise SettingsError("--threshold needs a target with two classes, or a multi-label one. Leave it out.")
+
+
+def note_unusable_rows(field: Field, truth: Truth) -> None:
+    if missing := int((~truth.present).sum()):
+        note(f"{missing:,} rows have no {field.column!r} and are not scored for it.")
+    if unseen := int((truth.present & ~truth.known).sum()):
+        note(f"{unseen:,} rows have a {field.column!r} that training never saw. They count as wrong.")
+
+
+def _concatenate(parts: Sequence[Arrays]) -> dict[str, np.ndarray]:
+    return {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}

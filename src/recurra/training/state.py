@@ -1,0 +1,62 @@
+"""Where a run stands between two epochs, and its form on disk for `--resume`."""
+
+import json
+from dataclasses import asdict, dataclass, field
+from typing import Any
+
+import safetensors.torch
+import torch
+from torch import Tensor
+
+from recurra.errors import ModelError
+from recurra.folder import Writer, reading
+from recurra.training.plan import Plan
+
+Weights = dict[str, Tensor]
+
+
+@dataclass
+class State:
+    plan: Plan
+    epoch: int = 0
+    step: int = 0
+    last_step: int | None = None  # set when a plateau ends the run early
+    best_epoch: int = 0
+    best_score: float | None = None
+    finished: bool = False
+    history: list[dict[str, Any]] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
+class Checkpoint:
+    """One run's resume file. `fingerprint` stands for the data and the options, which must not change."""
+
+    writer: Writer
+    name: str
+    fingerprint: str
+
+    def save(self, state: State, groups: dict[str, Weights]) -> None:
+        tensors = {
+            f"{group}/{name}": tensor.detach().to("cpu", copy=True).contiguous()
+            for group, weights in groups.items()
+            for name, tensor in weights.items()
+        }
+        metadata = {"fingerprint": self.fingerprint, "state": json.dumps(asdict(state))}
+        self.writer.save_resume_state(self.name, safetensors.torch.save(tensors, metadata))
+
+    def load(self, device: torch.device) -> tuple[State, dict[str, Weights]] | None:
+        path = self.writer.resume_file(self.name)
+        if not path.exists():
+            return None
+        with reading(path.parent, path.name), safetensors.safe_open(path, "pt") as file:
+            if file.metadata()["fingerprint"] != self.fingerprint:
+                raise ModelError(
+                    f"The interrupted run in {self.writer.path} had other data or options. "
+                    "Repeat its command, or leave out --resume and add --overwrite to start afresh."
+                )
+            saved = json.loads(file.metadata()["state"])
+            groups: dict[str, Weights] = {"weights": {}, "best": {}, "optimizer": {}}
+            for key in file.keys():  # noqa: SIM118
+                group, _, name = key.partition("/")
+                groups[group][name] = file.get_tensor(key).to(device, copy=True)
+            return State(**saved | {"plan": Plan(**saved["plan"])}), groups
