@@ -76,6 +76,11 @@ def test_stray_quotes_in_a_tsv_merge_no_rows(save, last):
     assert rows_of(name) == [('"good', "1"), ("bad", "0"), (last, "1")]
 
 
+def test_a_quoted_header_above_unquoted_text(save):
+    frame = read_table(save("a.csv", '"text"\n"Hi" I said\n')).frame
+    assert frame.to_dict(as_series=False) == {"text": ['"Hi" I said']}
+
+
 def test_quoting_is_decided_by_the_whole_file(save):
     start = 'text\tlabel\n"Hello"\t1\n' + "fine\t1\n" * 20_000
     assert rows_of(save("a.txt", start + '"say ""hi"""\t0\n'))[::20_001] == [("Hello", "1"), ('say "hi"', "0")]

@@ -203,6 +203,8 @@ def _settle_quoting(layout: _Layout, text: IO[str], name: str) -> _Dialect:
 def _widen_header(layout: _Layout, lines: list[str], origin: Origin, options: ReadOptions) -> Row:
     """The header with one cell for each field of the rows."""
     names, body, width = list(layout.names), layout.body, layout.width
+    if not layout.dialect.quoted:  # a header may be quoted although the rows are not
+        names = [name.strip('"') for name in names]
     if options.columns and width == len(options.columns) != len(names):  # the first line is the odd one
         return [""] * width
     if options.columns or layout.agreement < 1 or width == len(names):
