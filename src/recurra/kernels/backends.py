@@ -2,6 +2,7 @@
 
 import torch
 from torch import Tensor
+from torch.autograd import forward_ad
 
 # In order of preference. A fused back end runs behind the custom op, which finds it by the tensors' device.
 FUSED = {"numba": ("cpu", (torch.float32,))}
@@ -29,6 +30,6 @@ def _obstacle(name: str, x: Tensor, projected: bool, masked: bool) -> str:
     device, dtypes = FUSED[name]
     if x.device.type != device or x.dtype not in dtypes:
         return f"{x.dtype} on {x.device}"
-    if torch._C._are_functorch_transforms_active():
-        return "torch.func transforms"
+    if torch._C._are_functorch_transforms_active() or forward_ad._current_level >= 0:
+        return "torch.func transforms or forward-mode derivatives"
     return "proj_size" if projected else ""

@@ -1,7 +1,5 @@
-"""Recurrent layers that stand in for `torch.nn`'s, and the parts that go before and after them."""
+"""Recurrent layers that stand in for `torch.nn`'s, with lengths, recurrent dropout and fused kernels."""
 
-from recurra.nn.embedding import StepEmbedding
 from recurra.nn.layers import GRU, LSTM, RNN
-from recurra.nn.pooling import Pooling
 
-__all__ = ["GRU", "LSTM", "RNN", "Pooling", "StepEmbedding"]
+__all__ = ["GRU", "LSTM", "RNN"]

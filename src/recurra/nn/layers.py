@@ -107,14 +107,12 @@ class Recurrent(torch.nn.RNNBase):
 
     def _check_dimensions(self, x: Tensor, state: list[Any]) -> None:
         if x.dim() not in (2, 3):
-            name = self.mode.partition("_")[0]
-            raise ValueError(f"{name}: Expected input to be 2D or 3D, got {x.dim()}D instead")
-        for part in state:
-            if part.dim() != x.dim():
-                raise RuntimeError(
-                    f"For {'batched' if x.dim() == 3 else 'unbatched'} {x.dim()}-D input, "
-                    f"hx should also be {x.dim()}-D but got {part.dim()}-D tensor"
-                )
+            name, found = (self.mode, f"{x.dim()}D") if self.mode in ("LSTM", "GRU") else ("RNN", f"{x.dim()}D tensor")
+            raise ValueError(f"{name}: Expected input to be 2D or 3D, got {found} instead")
+        if any(part.dim() != x.dim() for part in state):
+            kind, found = "batched" if x.dim() == 3 else "unbatched", ", ".join(f"{part.dim()}-D" for part in state)
+            names, found = ("hx and cx", f"({found}) tensors") if len(state) == 2 else ("hx", f"{found} tensor")
+            raise RuntimeError(f"For {kind} {x.dim()}-D input, {names} should also be {x.dim()}-D but got {found}")
 
     def _as_state(self, parts: list[Tensor]) -> State:
         return (parts[0], parts[1]) if self.cell == "lstm" else parts[0]

@@ -10,6 +10,7 @@ from recurra.kernels.cpu.activations import relu, sigmoid, tanh
 from recurra.kernels.cpu.bands import (
     bands_of,
     close_band,
+    fetch,
     move_chunk,
     next_chunk,
     open_band,
@@ -76,6 +77,8 @@ def _forward(part: int, parts: int, layout: Layout, job: Pass, dealt: ndarray) -
                 for index in range(live):
                     own, recurrent = band + index * layout.band_row, r_terms + index * layout.term_row
                     target = place(output, rows, index, step, direction)
+                    fetch(place(job.x, rows, index, step + stop - first, direction), features)
+                    fetch(place(output, rows, index, step + 1, direction), hidden)
                     for n in range(0, units, LANES):
                         before = load_each(own + n, units, STATES)
                         after, gates = cell_step(
@@ -121,7 +124,11 @@ def _backward(part: int, parts: int, layout: Layout, job: Pass, dealt: ndarray, 
                 for index in range(live):
                     own, terms = band + index * layout.band_row, (slot + index) * term_row
                     source = place(d_output, rows, index, step, direction)
+                    fetch(place(job.x, rows, index, step, direction), layout.features)
+                    fetch(place(d_x, rows, index, step, direction), layout.features if d_x.address else 0)
+                    fetch(place(d_output, rows, index, step - 1, direction), hidden if job.output.address else 0)
                     for n in range(0, units, LANES):
+                        fetch(record - live * layout.record, (STATES + GATES) * LANES)
                         mask = load(own + layout.mask_at + n)
                         d_h = load(own + n) + mask * load(own + layout.fed_at + n)
                         store(own + n, d_h + load_some(source + n, hidden - n) if job.output.address else d_h)

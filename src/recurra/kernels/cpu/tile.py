@@ -2,20 +2,19 @@
 
 from typing import Any
 
-from llvmlite import ir
 from numba import types
 from numba.extending import intrinsic
 
 from recurra.kernels.cpu.target import TARGET
 from recurra.kernels.cpu.vectors import (
     FLOATS,
-    I32,
     I64,
     LANES,
     emit_broadcast,
     emit_call,
     emit_load,
     emit_pointer,
+    emit_prefetch,
     emit_store,
 )
 
@@ -72,7 +71,7 @@ def _emit_tile(builder: Any, height: int, width: int, depth: Any, outs: Any, lef
     left, right = emit_pointer(builder, left), emit_pointer(builder, right)
     for m in range(height):
         for lanes in range(0, width * LANES, 16):
-            emit_call(builder, "llvm.prefetch.p0", ir.VoidType(), at(out, out_row, m, lanes), I32(0), I32(3), I32(1))
+            emit_prefetch(builder, at(out, out_row, m, lanes))
 
     before, loop, after = builder.block, builder.append_basic_block(), builder.append_basic_block()
     builder.cbranch(builder.icmp_signed(">", depth, I64(0)), loop, after)

@@ -51,6 +51,10 @@ def emit_store(builder: Any, pointer: Any, value: Any) -> None:
     builder.store(value, builder.bitcast(pointer, FLOATS.as_pointer()), align=4)
 
 
+def emit_prefetch(builder: Any, pointer: Any) -> None:
+    emit_call(builder, "llvm.prefetch.p0", ir.VoidType(), pointer, I32(0), I32(3), I32(1))
+
+
 def emit_broadcast(builder: Any, scalar: Any) -> Any:
     first = builder.insert_element(ir.VectorType(scalar.type, LANES)(ir.Undefined), scalar, I32(0))
     return builder.shuffle_vector(first, first, INTEGERS(None))
@@ -114,6 +118,12 @@ def store(typing: Any, address: Any, value: Any) -> Any:
     return types.none(types.int64, vector), emit
 
 
+@intrinsic
+def prefetch(typing: Any, address: Any) -> Any:
+    """Start to fetch a cache line. Any address is harmless."""
+    return types.none(types.int64), lambda _, builder, __, args: emit_prefetch(builder, emit_pointer(builder, args[0]))
+
+
 def _first_lanes(builder: Any, count: Any) -> Any:
     return builder.icmp_signed("<", INTEGERS(list(range(LANES))), emit_broadcast(builder, builder.trunc(count, I32)))
 
@@ -123,11 +133,12 @@ def load_some(typing: Any, address: Any, count: Any) -> Any:
     """Read at most `count` floats. The other lanes are zero."""
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        pointer, result = emit_pointer(builder, args[0]), cgutils.alloca_once(builder, FLOATS)
+        pointer, result = emit_pointer(builder, args[0]), cgutils.alloca_once_value(builder, FLOATS(None))
         with builder.if_else(builder.icmp_signed(">=", args[1], I64(LANES)), likely=True) as (whole, partial):
             with whole:
                 builder.store(emit_load(builder, pointer), result)
-            with partial:
+            # Even with no lane chosen, a masked load from an unmapped page is slow.
+            with partial, builder.if_then(builder.icmp_signed(">", args[1], I64(0))):
                 operands = pointer, I32(4), _first_lanes(builder, args[1]), FLOATS(None)
                 builder.store(emit_call(builder, f"llvm.masked.load.v{LANES}f32.p0", FLOATS, *operands), result)
         return builder.load(result)
