@@ -101,7 +101,7 @@ def test_the_back_end_can_be_inspected_and_forced():
     assert LSTM(3, 5).backend_for(x) == "numba"
     assert LSTM(3, 5).backend_for(x.double()) == LSTM(3, 5, proj_size=2).backend_for(x) == "reference"
     assert LSTM(3, 5, backend="reference").backend_for(x) == "reference"
-    with pytest.raises(RuntimeError, match="does not take torch.float64"):
+    with pytest.raises(RuntimeError, match=r"does not take torch\.float64"):
         LSTM(3, 5, backend="numba").double()(x.double())
     with pytest.raises(RuntimeError, match="does not take recurrent dropout"):
         LSTM(3, 5, backend="torch", recurrent_dropout=0.1)(x)

@@ -3,7 +3,6 @@
 import pytest
 import torch
 from kernels.parity import assert_near
-from torch._dynamo.testing import CompileCounterWithBackend
 
 from recurra.nn import GRU, LSTM
 
@@ -16,16 +15,16 @@ def batch_of(rows, steps):
 def test_compiles_to_one_graph_for_all_sizes(make):
     torch.manual_seed(0)
     torch.compiler.reset()
-    layer, counter = make(5, 9, 2, bidirectional=True, batch_first=True), CompileCounterWithBackend("aot_eager")
-    compiled = torch.compile(layer, fullgraph=True, dynamic=True, backend=counter)
-    for rows, steps in ((3, 7), (4, 19)):
+    layer = make(5, 9, 2, bidirectional=True, batch_first=True)
+    compiled = torch.compile(layer, fullgraph=True, dynamic=True, backend="aot_eager")
+    for rows, steps, stance in ((3, 7, "default"), (4, 19, "fail_on_recompile")):
         args = batch_of(rows, steps)
-        outputs = [one(*args)[0] for one in (compiled, layer)]
+        with torch.compiler.set_stance(stance):
+            outputs = [one(*args)[0] for one in (compiled, layer)]
         assert outputs[0].equal(outputs[1])
         gradients = [torch.autograd.grad(output.sum(), [args[0], *layer.parameters()]) for output in outputs]
         for found, expected in zip(*gradients, strict=True):
             assert_near(found, expected)
-    assert counter.frame_count == 1
 
 
 @pytest.mark.filterwarnings("error::UserWarning")
