@@ -86,6 +86,6 @@ def check_layer(layer: Layer) -> None:
 
 
 def check_length_range(lengths: Tensor, steps: int) -> None:
-    outside = lengths[(lengths < 0) | (lengths > steps)]
+    outside = lengths[(lengths < 0) | (lengths.long() > steps)]
     if len(outside):
         raise ValueError(f"lengths must be between 0 and the input's {steps} steps, got {int(outside[0])}")

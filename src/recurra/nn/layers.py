@@ -16,6 +16,7 @@ from recurra.nn.builtin import run_builtin
 from recurra.nn.packing import pad, padded_positions
 
 State = Tensor | tuple[Tensor, Tensor]
+_INTEGERS = (torch.int64, torch.int32, torch.int16, torch.int8, torch.uint8)
 
 
 class Recurrent(torch.nn.RNNBase):
@@ -42,7 +43,7 @@ class Recurrent(torch.nn.RNNBase):
         self, input: Tensor | PackedSequence, hx: State | None = None, lengths: Tensor | Sequence[int] | None = None
     ) -> tuple[Any, Any]:
         """Return the output, zero past each row's length, and every layer's state at the rows' true ends."""
-        state = [] if hx is None else [hx[0], hx[1]] if self.cell == "lstm" else [hx]
+        state: list[Any] = [] if hx is None else [hx[0], hx[1]] if self.cell == "lstm" else [hx]
         if isinstance(input, PackedSequence):
             if lengths is not None:
                 raise ValueError("A PackedSequence carries its own lengths. Leave out `lengths`.")
@@ -75,41 +76,47 @@ class Recurrent(torch.nn.RNNBase):
         batch, steps = x.shape[:2] if batch_first else (x.shape[1], x.shape[0])
         if steps == 0:
             raise RuntimeError("Expected sequence length to be larger than 0 in RNN")
-        directions, widths = 2 if self.bidirectional else 1, (self.proj_size or self.hidden_size, self.hidden_size)
-        shapes = [(self.num_layers * directions, batch, width) for width in widths[: CELLS[self.cell].states]]
+        directions = 2 if self.bidirectional else 1
         for index, part in enumerate(state):
             name = f"hidden[{index}]" if self.cell == "lstm" else "hidden"
-            self.check_hidden_size(part, shapes[index], f"Expected {name} size {{}}, got {{}}")
+            self.check_hidden_size(part, self._state_shapes(batch)[index], f"Expected {name} size {{}}, got {{}}")
 
         backend = self.backend_for(x)
         if lengths is not None:
             # A fused back end checks the range itself, where the values are at hand even under `torch.compile`.
             lengths = _checked_lengths(lengths, batch, steps, check_range=backend not in FUSED)
         if backend == "torch":
-            return run_builtin(
-                self, x, weights, state or [x.new_zeros(shape) for shape in shapes], lengths, batch_first
-            )
+            state = state or [x.new_zeros(shape) for shape in self._state_shapes(batch)]
+            return run_builtin(self, x, weights, state, lengths, batch_first)
 
         run, count = op.run if backend in FUSED else reference.run, len(weights) // self.num_layers
-        lengths = None if lengths is None else lengths.to(x.device, torch.int64)
+        if lengths is not None and (lengths.dtype != torch.int64 or lengths.device != x.device):
+            lengths = lengths.to(x.device, torch.int64)
         finals = []
         for index in range(self.num_layers):
             if index:
                 x = dropout(x, self.dropout, self.training)
-            h, c = [*(part[index * directions : (index + 1) * directions] for part in state), None, None][:2]
-            mask = None
+            h = c = mask = None
+            if state:
+                h, c = (*(part[index * directions : (index + 1) * directions] for part in state), None)[:2]
             if self.training and self.recurrent_dropout:
-                mask = dropout(x.new_ones(directions, batch, widths[0]), self.recurrent_dropout)
+                mask = dropout(
+                    x.new_ones(directions, batch, self.proj_size or self.hidden_size), self.recurrent_dropout
+                )
             own = weights[index * count : (index + 1) * count]
             x, *final = run(Layer(x, own, h, c, lengths, mask, self.cell, bool(self.bidirectional), batch_first))
             finals.append(final)
         return x, finals[0] if self.num_layers == 1 else [torch.cat(parts) for parts in zip(*finals, strict=True)]
 
+    def _state_shapes(self, batch: int) -> list[tuple[int, int, int]]:
+        widths = (self.proj_size or self.hidden_size, self.hidden_size)[: CELLS[self.cell].states]
+        return [(self.num_layers * (2 if self.bidirectional else 1), batch, width) for width in widths]
+
     def _check_dimensions(self, x: Tensor, state: list[Any]) -> None:
         if x.dim() not in (2, 3):
             name, found = (self.mode, f"{x.dim()}D") if self.mode in ("LSTM", "GRU") else ("RNN", f"{x.dim()}D tensor")
             raise ValueError(f"{name}: Expected input to be 2D or 3D, got {found} instead")
-        if any(part.dim() != x.dim() for part in state):
+        if state and any(part.dim() != x.dim() for part in state):
             kind, found = "batched" if x.dim() == 3 else "unbatched", ", ".join(f"{part.dim()}-D" for part in state)
             names, found = ("hx and cx", f"({found}) tensors") if len(state) == 2 else ("hx", f"{found} tensor")
             raise RuntimeError(f"For {kind} {x.dim()}-D input, {names} should also be {x.dim()}-D but got {found}")
@@ -119,8 +126,9 @@ class Recurrent(torch.nn.RNNBase):
 
 
 def _checked_lengths(lengths: Tensor | Sequence[int], batch: int, steps: int, check_range: bool) -> Tensor:
-    lengths = torch.as_tensor(lengths)
-    if lengths.is_floating_point() or lengths.dtype == torch.bool or lengths.shape != (batch,):
+    if not isinstance(lengths, Tensor):
+        lengths = torch.as_tensor(lengths)
+    if lengths.dtype not in _INTEGERS or lengths.shape != (batch,):
         raise ValueError(
             f"lengths must hold one integer for each of the {batch} rows, "
             f"got {lengths.dtype} of size {list(lengths.shape)}"

@@ -1,4 +1,4 @@
-"""`kernel`: Numba's compiler with a disk cache that follows every kernel source."""
+"""Numba's compiler, with a disk cache that follows every kernel source."""
 
 import hashlib
 import inspect
@@ -21,14 +21,17 @@ _HERE = Path(__file__).parent
 _SOURCES = hashlib.sha256(
     b"".join(path.read_bytes() for path in (_HERE.parent / "cells.py", *sorted(_HERE.glob("*.py"))))
 ).hexdigest()[:10]
-_OPTIONS = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True}
+
+
+def _jit(function: Callable[..., Any], variant: str, **options: object) -> Any:
+    # Numba keys its cache and its symbols by this name, and notices edits to the function's own file only.
+    function.__qualname__ = "_".join(filter(None, (function.__name__, variant, TARGET.name, _SOURCES)))
+    return njit(nogil=True, error_model="numpy", no_cfunc_wrapper=True, **options)(function)
 
 
 def kernel(function: Callable[..., Any], variant: str = "", **options: object) -> Any:
     """Compile `function` on its first call. `variant` tells apart copies that were bound to different globals."""
-    # Numba keys its cache and its symbols by this name, and notices edits to the function's own file only.
-    function.__qualname__ = "_".join(filter(None, (function.__name__, variant, TARGET.name, _SOURCES)))
-    dispatcher = njit(**_OPTIONS, **options)(function)
+    dispatcher = _jit(function, variant, **options)
     # Numba tries NUMBA_CACHE_DIR, the package's folder and the user's cache folder, and raises if none is writable.
     with suppress(RuntimeError):
         dispatcher.enable_caching()
@@ -36,8 +39,8 @@ def kernel(function: Callable[..., Any], variant: str = "", **options: object) -
 
 
 def inline(function: Callable[..., Any], variant: str = "") -> Any:
-    """Compile a small function into the kernels that call it. Python cannot call it."""
-    return kernel(function, variant, forceinline=True, no_cpython_wrapper=True)
+    """Compile a function into the kernels that call it, and cache it only with them. Python cannot call it."""
+    return _jit(function, variant, forceinline=True, no_cpython_wrapper=True)
 
 
 def routine(function: Callable[..., Any]) -> Any:

@@ -20,6 +20,7 @@ from recurra.kernels.cpu.threads import thread_pool
 from recurra.kernels.cpu.vectors import LANES
 
 _NO_GRID = Grid(0, 0, 0)
+_WORTH_THREADS = 1 << 19  # multiplications, some ten microseconds
 
 
 def saved_size(layer: Layer) -> int:
@@ -29,9 +30,9 @@ def saved_size(layer: Layer) -> int:
 
 
 def forward(layer: Layer, save: bool) -> list[Tensor]:
-    call, x, threads = _Call(layer), layer.x, torch.get_num_threads()
+    call, x = _Call(layer), layer.x
     # As many groups as give every thread the same number of parts.
-    groups = threads // math.gcd(threads, call.state_shape[0])
+    groups = call.threads // math.gcd(call.threads, call.state_shape[0])
     output, saved = x.new_empty(*layer.output_shape), memory.empty(saved_size(layer)) if save else None
     if saved is not None:
         # The backward pass must deal the rows in the same way, whatever the number of threads is by then.
@@ -64,6 +65,8 @@ class _Call:
             raise RuntimeError(f"The CPU kernels take torch.float32, got {layer.x.dtype}")
         self.layer, self.state_shape = layer, layer.state_shape
         self.layout = layout_of(layer.cell, layer.x.shape[2], self.state_shape[2])
+        multiplications = layer.x.numel() // self.layout.features * self.layout.packed_size
+        self.threads = torch.get_num_threads() if multiplications > _WORTH_THREADS else 1
         self._held: list[Tensor] = []
 
     def describe(
@@ -82,7 +85,8 @@ class _Call:
         self._held.append(memory.scratch(packed_size + parts_size + spare_size))
         packed = self._held[-1].data_ptr() >> 2
         return Pass(
-            thread_pool(),
+            thread_pool() if self.threads > 1 else 0,
+            self.threads,
             directions,
             groups,
             batch,

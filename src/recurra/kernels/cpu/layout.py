@@ -70,6 +70,7 @@ class Pass(NamedTuple):
     """What the parts of a forward or backward pass share. In a backward pass `first` and `last` are gradients."""
 
     pool: int
+    threads: int
     directions: int
     groups: int
     batch: int

@@ -1,6 +1,5 @@
 """The forward and backward time loops, written once and compiled for each cell. `layout.py` explains the terms."""
 
-from functools import cache
 from typing import Any
 
 from numpy import ndarray
@@ -19,7 +18,7 @@ from recurra.kernels.cpu.bands import (
     slots_in,
     zero_padding,
 )
-from recurra.kernels.cpu.jit import inline, kernel
+from recurra.kernels.cpu.jit import inline
 from recurra.kernels.cpu.layout import Grid, Layout, Pass
 from recurra.kernels.cpu.product import product
 from recurra.kernels.cpu.tile import PANEL
@@ -32,7 +31,6 @@ TERMS = STATES = GATES = 0
 SUMS_TERMS = False
 
 
-@cache
 def loops_of(cell_name: str) -> tuple[Any, Any]:
     cell = CELLS[cell_name]
     names = {
@@ -43,10 +41,7 @@ def loops_of(cell_name: str) -> tuple[Any, Any]:
         "GATES": len(cell.gates),
         "SUMS_TERMS": cell.sums_terms,
     }
-    forward, backward = (
-        kernel(bind(loop, **names), cell_name, no_cpython_wrapper=True) for loop in (_forward, _backward)
-    )
-    return forward, backward
+    return inline(bind(_forward, **names), cell_name), inline(bind(_backward, **names), cell_name)
 
 
 def _forward(part: int, parts: int, layout: Layout, job: Pass, dealt: ndarray) -> None:

@@ -57,7 +57,7 @@ def _pack_part(part: int, parts: int, layout: Layout, job: Pass, forward: bool) 
 @routine
 def pack(layout: Layout, job: Pass, forward: bool) -> None:
     """The forward pass sums over a matrix's columns, so it gets the transpose; the backward pass sums over rows."""
-    run_parts(_pack_part, job.pool, job.directions * job.groups, (layout, job, forward))
+    run_parts(_pack_part, job.pool, job.threads, (layout, job, forward))
 
 
 @routine
@@ -94,4 +94,4 @@ def _collect_part(part: int, parts: int, layout: Layout, job: Pass, d_weights: W
 @routine
 def collect(layout: Layout, job: Pass, d_weights: Weights, d_xs: tuple[int, int]) -> None:
     """Add up the groups' weight gradients, and add the reverse direction's input gradient to the forward one's."""
-    run_parts(_collect_part, job.pool, job.directions * job.groups, (layout, job, d_weights, d_xs))
+    run_parts(_collect_part, job.pool, job.threads, (layout, job, d_weights, d_xs))
