@@ -58,13 +58,13 @@ def test_launch_reports_an_exception():
 @pytest.mark.parametrize("bidirectional", [False, True])
 def test_any_number_of_threads(threads, bidirectional):
     torch.set_num_threads(threads)
-    check(Case("gru", batch=11, bidirectional=bidirectional))
-    check(Case("gru", batch=2, bidirectional=bidirectional))
+    check(Case("gru", batch=11, features=90, hidden=130, bidirectional=bidirectional))
+    check(Case("gru", batch=2, features=90, hidden=130, bidirectional=bidirectional))
     assert torch.get_num_threads() == threads
 
 
 def test_the_number_of_threads_may_change_before_the_backward_pass():
-    layer, x, gradients = LSTM(5, 9), torch.randn(6, 7, 5), []
+    layer, x, gradients = LSTM(50, 90), torch.randn(6, 7, 50), []
     for threads in (2, 1):
         torch.set_num_threads(2)
         output = layer(x, lengths=range(7))[0]
