@@ -15,7 +15,7 @@ CELLS = {
     "gru": ("GRU", {}),
 }
 # Batch, steps, features, hidden. Among them: every tile height and width, tails, several bands, chunks and depths.
-AWKWARD = [(1, 1, 1, 1), (1, 9, 130, 67), (5, 90, 3, 17), (13, 7, 300, 48), (3, 4, 16, 290), (211, 4, 21, 35)]
+AWKWARD = [(1, 1, 1, 1), (1, 9, 130, 67), (5, 90, 3, 17), (13, 7, 300, 48), (11, 2, 16, 600), (211, 4, 21, 35)]
 
 
 @dataclass(frozen=True)

@@ -11,6 +11,7 @@ from recurra.kernels.cpu.vectors import LANES
 
 _DEPTH = TARGET.depth
 _BLOCK_ROWS = 96  # rows of the left-hand matrix that stay in the second cache while the panels pass
+_LARGE = 1 << 20  # floats. On Zen 3, prefetching saves an LSTM of 1024 units 11%, and costs a small one 4%.
 
 
 @routine
@@ -36,7 +37,10 @@ def product(
         tiles = (block + TILE_ROWS - 1) // TILE_ROWS
         # Tiles of even height: 8 rows are 4 + 4, since a tile of 2 would wait on its own sums.
         short, taller = divmod(block, tiles)
+        # Each tile fetches its share of a large matrix's next panel.
+        share = (PANEL + tiles - 1) // tiles if columns * depth > _LARGE and right_step == PANEL else 0
         for k in range(0, max(depth, 1), _DEPTH):
+            terms = min(_DEPTH, depth - k)
             base, base_row = (out, out_row) if k else (start, start_row)
             n, vectors = 0, WIDEST[min(block, TILE_ROWS)]
             while n < columns:
@@ -47,10 +51,11 @@ def product(
                 for tile in range(tiles):
                     height = short + (tile < taller)
                     multiply_tile(
-                        (height, vectors, min(_DEPTH, depth - k)),
+                        (height, vectors, terms),
                         (out + m * out_row + n, out_row, base + m * base_row + n if base else 0, base_row),
                         (left + m * left_row + k * left_step, left_row, left_step),
                         (panel, right_step, right_panel),
+                        (panel + right_panel + tile * share * terms, share),
                     )
                     m += height
                 n += vectors * LANES

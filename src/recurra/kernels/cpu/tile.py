@@ -34,11 +34,11 @@ WIDEST = (0, *(_widest(rows) for rows in range(1, TILE_ROWS + 1)))
 
 
 @intrinsic
-def multiply_tile(typing: Any, size: Any, out: Any, left: Any, right: Any) -> Any:
-    """Jump to the unrolled loop for this height and width."""
+def multiply_tile(typing: Any, size: Any, out: Any, left: Any, right: Any, ahead: Any) -> Any:
+    """Jump to the unrolled loop for this height and width. `ahead` is an address to prefetch and its step, or zero."""
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
-        (rows, vectors, depth), *operands = (
+        (rows, vectors, depth), *operands, coming = (
             [builder.extract_value(arg, index) for index in range(len(kind))]
             for arg, kind in zip(args, signature.args, strict=True)
         )
@@ -49,14 +49,21 @@ def multiply_tile(typing: Any, size: Any, out: Any, left: Any, right: Any) -> An
                 case = builder.append_basic_block()
                 switch.add_case(I64(width * 8 + height), case)
                 builder.position_at_end(case)
-                _emit_tile(builder, height, width, depth, *operands)
+                # A low or narrow tile is bound by its loads, so a prefetch would only be one more.
+                if height > TILE_ROWS // 2 and width == TARGET.panel:
+                    with builder.if_then(builder.icmp_signed("!=", coming[1], I64(0))):
+                        _emit_tile(builder, height, width, depth, *operands, coming)
+                        builder.branch(done)
+                _emit_tile(builder, height, width, depth, *operands, None)
                 builder.branch(done)
         builder.position_at_end(done)
 
-    return types.none(size, out, left, right), emit
+    return types.none(size, out, left, right, ahead), emit
 
 
-def _emit_tile(builder: Any, height: int, width: int, depth: Any, outs: Any, lefts: Any, rights: Any) -> None:
+def _emit_tile(
+    builder: Any, height: int, width: int, depth: Any, outs: Any, lefts: Any, rights: Any, ahead: Any
+) -> None:
     (out, out_row, start, start_row), (left, left_row, left_step), (right, right_step, right_panel) = (
         outs,
         lefts,
@@ -78,6 +85,8 @@ def _emit_tile(builder: Any, height: int, width: int, depth: Any, outs: Any, lef
     builder.position_at_end(loop)
     k, sums = builder.phi(I64), [builder.phi(FLOATS) for _ in cells]
     column, row = (builder.gep(base, [builder.mul(k, step)]) for base, step in ((left, left_step), (right, right_step)))
+    if ahead:
+        emit_prefetch(builder, builder.gep(emit_pointer(builder, ahead[0]), [builder.mul(k, ahead[1])]))
     weights = [emit_load(builder, at(row, right_panel, *divmod(n * LANES, PANEL))) for n in range(width)]
     updated = []
     for m in range(height):
