@@ -1,22 +1,40 @@
 """Which code runs a layer."""
 
+import os
+import shutil
+import sysconfig
+from importlib.util import find_spec
+from pathlib import Path
+
 import torch
 from torch import Tensor
 from torch.autograd import forward_ad
 
-# In order of preference. A fused back end runs behind the custom op, which finds it by the tensors' device.
-FUSED = {"numba": ("cpu", (torch.float32,))}
+# A fused back end runs behind the custom op, which finds it by the tensors' device.
+FUSED = {"numba": ("cpu", (torch.float32,)), "triton": ("cuda", (torch.float32, torch.bfloat16, torch.float16))}
 BACKENDS = (*FUSED, "torch", "reference")
+
+
+def _missing_for_triton() -> str:
+    if torch.version.cuda is None or find_spec("triton") is None:
+        return "a machine without CUDA and Triton"
+    # Triton builds a small C module to launch its kernels.
+    compiler = os.environ.get("CC") or shutil.which("gcc") or shutil.which("clang")
+    headers = Path(sysconfig.get_path("include", "posix_prefix" if os.name == "posix" else "nt"), "Python.h")
+    return "" if compiler and headers.exists() else "a machine without a C compiler and Python's headers"
+
+
+# Looked up now, because `torch.compile` cannot trace the search.
+_MISSING_FOR_TRITON = _missing_for_triton()
 
 
 def choose_backend(asked: str, x: Tensor, *, projected: bool, masked: bool) -> str:
     """Resolve `auto`, or confirm that the back end asked for can serve."""
     if asked == "auto":
         # torch's own layers are worth their packing only where they mean cuDNN.
-        for name in BACKENDS if x.is_cuda else FUSED:
-            if not _obstacle(name, x, projected, masked):
-                return name
-        return "reference"
+        # The Triton kernels have not run on a GPU, so they are used only when asked for.
+        name = "torch" if x.is_cuda else "numba"
+        return "reference" if _obstacle(name, x, projected, masked) else name
     if asked not in BACKENDS:
         raise ValueError(f"Unknown backend {asked!r}. Choose one of: auto, {', '.join(BACKENDS)}.")
     if obstacle := _obstacle(asked, x, projected, masked):
@@ -32,4 +50,8 @@ def _obstacle(name: str, x: Tensor, projected: bool, masked: bool) -> str:
         return f"{x.dtype} on {x.device}"
     if torch._C._are_functorch_transforms_active() or forward_ad._current_level >= 0:
         return "torch.func transforms or forward-mode derivatives"
-    return "proj_size" if projected else ""
+    if projected:
+        return "proj_size"
+    if name == "triton" and torch.cuda.get_device_properties(x.device).major < 8:
+        return "a GPU older than compute capability 8.0"
+    return _MISSING_FOR_TRITON if name == "triton" else ""

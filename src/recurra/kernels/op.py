@@ -17,7 +17,7 @@ from recurra.kernels.arguments import Layer, check_layer, check_tensor
 from recurra.kernels.cells import CELLS
 
 # A back end is a module with `forward`, `backward` and `saved_size`, imported on first use.
-_BACKENDS = {"cpu": "recurra.kernels.cpu.layer"}
+_BACKENDS = {"cpu": "recurra.kernels.cpu.layer", "cuda": "recurra.kernels.gpu.layer"}
 _LAYER = (
     "Tensor x, Tensor[] weights, Tensor? h, Tensor? c, Tensor? lengths, Tensor? mask, "
     "str cell, bool bidirectional, bool batch_first"

@@ -35,7 +35,7 @@ class Recurrent(torch.nn.RNNBase):
         self.backend = backend
 
     def backend_for(self, x: Tensor) -> str:
-        """The back end that would run `x`: numba, torch or reference."""
+        """The back end that would run `x`: numba, triton, torch or reference."""
         masked = self.training and self.recurrent_dropout > 0
         return choose_backend(self.backend, x, projected=self.proj_size > 0, masked=masked)
 
@@ -69,6 +69,9 @@ class Recurrent(torch.nn.RNNBase):
     ) -> tuple[Tensor, list[Tensor]]:
         # Looked up at each call, because `weight_norm` and its kin replace the attributes.
         weights = [getattr(self, name) for name in self._flat_weights_names]
+        if x.is_cuda and torch.is_autocast_enabled("cuda") and self.backend_for(x) == "triton":
+            dtype = torch.get_autocast_dtype("cuda")
+            weights, state = [weight.to(dtype) for weight in weights], [part.to(dtype) for part in state]
         if x.dtype != weights[0].dtype or x.shape[2] != self.input_size:
             self.check_input(x, None)
             # Only autocast gets past that check.
@@ -83,8 +86,7 @@ class Recurrent(torch.nn.RNNBase):
 
         backend = self.backend_for(x)
         if lengths is not None:
-            # A fused back end checks the range itself, where the values are at hand even under `torch.compile`.
-            lengths = _checked_lengths(lengths, batch, steps, check_range=backend not in FUSED)
+            lengths = _checked_lengths(lengths, batch, steps, backend)
         if backend == "torch":
             state = state or [x.new_zeros(shape) for shape in self._state_shapes(batch)]
             return run_builtin(self, x, weights, state, lengths, batch_first)
@@ -125,7 +127,7 @@ class Recurrent(torch.nn.RNNBase):
         return (parts[0], parts[1]) if self.cell == "lstm" else parts[0]
 
 
-def _checked_lengths(lengths: Tensor | Sequence[int], batch: int, steps: int, check_range: bool) -> Tensor:
+def _checked_lengths(lengths: Tensor | Sequence[int], batch: int, steps: int, backend: str) -> Tensor:
     if not isinstance(lengths, Tensor):
         lengths = torch.as_tensor(lengths)
     if lengths.dtype not in _INTEGERS or lengths.shape != (batch,):
@@ -133,7 +135,9 @@ def _checked_lengths(lengths: Tensor | Sequence[int], batch: int, steps: int, ch
             f"lengths must hold one integer for each of the {batch} rows, "
             f"got {lengths.dtype} of size {list(lengths.shape)}"
         )
-    if check_range and not torch.compiler.is_compiling():
+    # A fused back end checks the range itself, even under `torch.compile`, but Triton's cannot raise an error.
+    on_host = backend not in FUSED or (backend == "triton" and lengths.is_cpu)
+    if on_host and not torch.compiler.is_compiling():
         check_length_range(lengths, steps)
     return lengths
 

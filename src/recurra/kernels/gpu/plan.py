@@ -108,6 +108,7 @@ def sizes_of(name: str, hidden: int, directions: int, masked: bool, item_bytes: 
 
 @cache
 def tiling_of(sizes: Sizes, batch: int, card: Card) -> Tiling:
+    """One part if it can hold the weights, and as few rows a team as leave every program a processor."""
     stacked, span = _power_of_two(sizes.terms), max(16, _power_of_two(sizes.hidden))
     item_bytes = sizes.item_bytes * (3 if sizes.precision == "tf32x3" else 1)
     if stacked * span * span * item_bytes <= 64 * 1024:
@@ -117,6 +118,7 @@ def tiling_of(sizes: Sizes, batch: int, card: Card) -> Tiling:
     parts, rows = ceil_div(sizes.hidden, units), 8
     while rows < 32 and ceil_div(batch, rows) * sizes.directions * parts > card.processors:
         rows *= 2
+    # Weights that do not fit beside h are read again at every step.
     if (64 + rows) * span * item_bytes > card.shared_bytes - 16 * 1024:
         span = 64
     return Tiling(rows, units, parts, stacked, span, 4 if rows == 8 or rows * span <= 4096 else 8)
