@@ -125,6 +125,7 @@ def test_one_seed_gives_one_model_across_processes(reviews_file, tmp_path):
 def test_an_interrupted_run_saves_a_model_and_resumes_to_the_same_weights(tmp_path, monkeypatch, number, stop, step):
     options = TINY | {"epochs": 4, "batch_size": 8, "refit": True}
     unbroken = recurra.train("classify", DATA, **options)
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job inherits it as ignored
     steps, loss = itertools.count(), WholeLoss.__call__
 
     def counted(*args):

@@ -24,7 +24,7 @@ def line():
 @pytest.mark.parametrize("clip", [0.0, 0.1])
 def test_the_optimizer_is_adamw_with_clipping(clip):
     ours, theirs = line(), line()
-    optimizer = Optimizer(ours, weight_decay=0.1, clip=clip, rate_scales={})
+    optimizer = Optimizer(ours, weight_decay=0.1, clip=clip, own={})
     groups = [{"params": [theirs.weight], "weight_decay": 0.1}, {"params": [theirs.bias], "weight_decay": 0.0}]
     reference = torch.optim.AdamW(groups, lr=0.05)
     for step, (x, y) in enumerate(line_batches()):
@@ -44,7 +44,7 @@ def test_a_sparse_row_ends_up_where_dense_adam_takes_it():
         embedding = torch.nn.Embedding(3, 4, sparse=sparse)
         before, optimizer = (
             embedding.weight.detach().clone(),
-            Optimizer(embedding, weight_decay=0, clip=0, rate_scales={}),
+            Optimizer(embedding, weight_decay=0, clip=0, own={}),
         )
         for step in range(900):
             embedding(torch.tensor([1, 1] if step in (500, 800) else [0])).sum().backward()
