@@ -6,6 +6,7 @@
 """
 
 import importlib
+import os
 from typing import TYPE_CHECKING, Any
 
 from recurra.api import load, train
@@ -13,13 +14,36 @@ from recurra.errors import DataError, ModelError, RecurraError, SettingsError
 
 if TYPE_CHECKING:
     from recurra import nn
+    from recurra.estimators import Classifier, Regressor
     from recurra.model import Model
     from recurra.training.own import fit
 
-__all__ = ["DataError", "Model", "ModelError", "RecurraError", "SettingsError", "fit", "load", "nn", "train"]
+__all__ = [
+    "Classifier",
+    "DataError",
+    "Model",
+    "ModelError",
+    "RecurraError",
+    "Regressor",
+    "SettingsError",
+    "fit",
+    "load",
+    "nn",
+    "train",
+]
+
+# When another program holds a core, OpenMP's usual 8 ms of spinning makes each step many times slower. This is still
+# longer than the gaps within a step. It counts if torch is imported after this line, and yields to the user's own choice.
+if "OMP_WAIT_POLICY" not in os.environ:
+    os.environ.setdefault("GOMP_SPINCOUNT", "20000")
 
 # These import torch or Polars, which `recurra --help` should not wait for.
-_ON_USE = {"Model": "recurra.model", "fit": "recurra.training.own"}
+_ON_USE = {
+    "Classifier": "recurra.estimators",
+    "Regressor": "recurra.estimators",
+    "Model": "recurra.model",
+    "fit": "recurra.training.own",
+}
 
 
 def __getattr__(name: str) -> Any:

@@ -30,6 +30,7 @@ class Architecture:
     dropout: float
     recurrent_dropout: float
     token_dropout: float
+    ngram_dropout: float
 
     texts: int
     table_size: int

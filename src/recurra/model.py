@@ -10,6 +10,7 @@ import polars as pl
 
 from recurra import folder
 from recurra.data.reading import ReadOptions
+from recurra.data.table import Table
 from recurra.engine import Engine
 from recurra.errors import DataError, SettingsError
 from recurra.features.text import Token
@@ -98,7 +99,7 @@ class Model:
             return [data]
         if isinstance(data, str) and " " in data and not set(data) & set("/\\*") and not Path(data[:200]).exists():
             raise DataError(f"There is no file {data[:60]!r}. To predict for a text, put it in a list.")
-        if isinstance(data, Mapping | str | Path) or hasattr(data, "columns") or not hasattr(data, "__len__"):
+        if isinstance(data, Mapping | str | Path | Table) or hasattr(data, "columns") or not hasattr(data, "__len__"):
             return data
         if not all(isinstance(value, str | float | None) for value in data):
             return data

@@ -71,7 +71,9 @@ def predict(
     if unnamed := [entry for entry in field or () if "=" not in entry]:
         raise SettingsError(f"--field takes COL=VALUE. Got {unnamed[0]!r}.")
     check_output(out)
-    rows = [Path(name) for name in data] or text or [dict(entry.split("=", 1) for entry in field or ())]
+    # Under an ASCII locale, Python leaves the bytes of other scripts undecoded.
+    values = [entry.encode(errors="surrogateescape").decode(errors="replace") for entry in text or field or ()]
+    rows: Any = [Path(name) for name in data] or (values if text else [dict(entry.split("=", 1) for entry in values)])
     chunks = api.load(model, device=device).predict_chunks(rows, all_probs=all_probs, **options)
     if out is None:
         print_predictions(chunks)

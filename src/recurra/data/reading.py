@@ -26,7 +26,7 @@ from recurra.data.records import from_columns, from_dicts, from_pandas, read_jso
 from recurra.data.sheets import read_workbook
 from recurra.data.table import BATCH_ROWS, Origin, Table, find_name, listing
 from recurra.data.text import series_text
-from recurra.errors import DataError
+from recurra.errors import DataError, SettingsError
 from recurra.notes import note
 
 __all__ = ["ReadOptions", "read_chunks", "read_table"]
@@ -91,6 +91,7 @@ def _batches(data: Any, options: ReadOptions) -> Iterator[Table]:
         source = str(patterns[0]) if len(patterns) == 1 else f"{patterns[0]} (and {len(patterns) - 1} more)"
         batches: Iterator[Table] = (batch for path in paths for batch in _read_path(path, options))
     else:
+        _refuse(options, _IN_MEMORY, "sheet", "columns", "encoding")
         source, batches = _IN_MEMORY, _settled(_read_object(data), Path(), options)
     first = None
     for batch in batches:
@@ -152,9 +153,13 @@ def _read_file(file: File, options: ReadOptions) -> Iterator[Table]:
     head, archive = file.head(), file.archive_kind()
     if archive == "workbook" or head.startswith(_OLD_WORKBOOK):
         yield from read_workbook(file, options)
-    elif archive == "arrays" or head.startswith(b"\x93NUMPY"):
+        return
+    _refuse(options, file.name, "sheet")
+    if archive == "arrays" or head.startswith(b"\x93NUMPY"):
+        _refuse(options, file.name, "columns")
         yield from read_numpy(file)
     elif head.startswith(b"PAR1") and (b"\0" in head or file.suffix == ".parquet"):
+        _refuse(options, file.name, "columns")
         yield from _read_parquet(file)
     elif archive or head[257:263] in (b"ustar\0", b"ustar "):
         raise DataError(f"{file.name} is an archive. Unpack it, and give the file or folder that you mean.")
@@ -168,15 +173,23 @@ def _read_file(file: File, options: ReadOptions) -> Iterator[Table]:
 def _read_text_file(file: File, text: IO[str], options: ReadOptions) -> Iterator[Table]:
     start = text.read(1 << 16).lstrip()
     if start and (file.suffix in (".json", ".jsonl", ".ndjson") or re.match(r'(\[\s*)?\{\s*"[^"\n]*"\s*:', start)):
+        _refuse(options, file.name, "columns")
         return read_json(file, text)
     if start.startswith("<") and file.suffix in (".xls", ".xlsx", ".html", ".htm", ".xml"):
         raise DataError(f"{file.name} is a web page or XML. Open it in Excel, and save it as .xlsx or CSV.")
     check_line_lengths(file)
     if file.suffix == ".ts" or re.search(r"^@problemname \S+\s+@", start, re.IGNORECASE | re.MULTILINE):
+        _refuse(options, file.name, "columns")
         return read_ts(file, text)
     if re.match(r"([^\r\n]*\s)?__label__\S", start) and not options.columns:
         return read_labelled_lines(file, text)
     return read_delimited(file, text, options)
+
+
+def _refuse(options: ReadOptions, source: str, *names: str) -> None:
+    for name in names:
+        if getattr(options, name) is not None:
+            raise SettingsError(f"--{name} does not apply to the format of {source}. Leave it out.")
 
 
 def _read_parquet(file: File) -> Iterator[Table]:
@@ -220,11 +233,8 @@ def _align(batch: Table, first: Table) -> Table:
             f"{batch.source} has other columns than {first.source}: it {' and '.join(differences) or 'repeats one'}. "
             "Files that are read together need the same columns."
         )
-    origins = tuple(
-        origin if origin.sample is None else replace(origin, sample=origin.sample.rename(renamed, strict=False))
-        for origin in batch.origins
-    )
-    return replace(batch, frame=batch.frame.rename(renamed).select(pl.selectors.by_name(names)), origins=origins)
+    batch = batch.rename(renamed)
+    return replace(batch, frame=batch.frame.select(pl.selectors.by_name(names)))
 
 
 def _check_cell_sizes(table: Table) -> None:

@@ -113,6 +113,18 @@ class Table:
             raise DataError(message)
         return found
 
+    def rename(self, names: dict[str, str]) -> Self:
+        origins = tuple(
+            origin if origin.sample is None else replace(origin, sample=origin.sample.rename(names, strict=False))
+            for origin in self.origins
+        )
+        return replace(self, frame=self.frame.rename(names), origins=origins)
+
+    def with_columns_named(self, names: Iterable[str], role: str) -> Self:
+        """The table with each of `names` spelled exactly so. A missing one is an error that gives its `role`."""
+        renamed = {own: name for name in names if (own := self.column(name, role)) != name}
+        return self.rename(renamed) if renamed else self
+
     def media_path(self, row: int, cell: str) -> Path:
         """The file that a cell names. Windows spells paths with backslashes, and macOS decomposes their Hangul."""
         folder, name = self.origins[self.origin_numbers[row]].folder, cell.strip().replace("\\", "/")

@@ -13,32 +13,37 @@ from recurra.features.text import Script
 from recurra.sequences import Ragged
 from recurra.stored import stored
 
+_LONG_TEXT = 500
+
 
 @stored("ngram_bag")
 @dataclass(frozen=True)
 class NgramBag:
-    """Either the character n-grams or the word n-grams of one column. Each row has length one."""
+    """Either the character n-grams or the word n-grams of one column. Each row's weights have length `norm`."""
 
     column: str
     unit: str  # "char", "word", or "symbol" for words that keep their punctuation
     sizes: list[int]
+    norm: float
     index: HashIndex
     idf: np.ndarray
 
     @classmethod
     def fit_all(cls, column: str, texts: Sequence[str], script: Script, max_size: int) -> list[Self]:
+        long_texts = sum(map(len, texts)) > _LONG_TEXT * len(texts)
+        # Unit, sizes and norm. A Korean word with its endings is rarely seen twice, so words count for less there.
         units = {
-            "syllables": {"char": [1, 2, 3, 4], "word": [1, 2]},
-            "words": {"char": [3, 4, 5], "word": [1, 2, 3]},
-            "symbols": {"symbol": [1, 2, 3]},
+            "syllables": [("char", [1, 2, 3], 1.0), ("word", [1, 2], 0.5)],
+            "words": [("char", [4] if long_texts else [3, 4, 5], 1.0), ("word", [1, 2, 3], 1.0)],
+            "symbols": [("symbol", [1, 2, 3], 1.0)],
         }[script]
         bags = []
-        for unit, sizes in units.items():
+        for unit, sizes, norm in units:
             hashes = np.concatenate([_count(corpus, unit, sizes)[1] for corpus in corpora(texts)])
-            min_count = 2 if len(texts) > 200 else 1
+            min_count = 1 if len(hashes) < max_size // len(units) else 2
             index, counts = HashIndex.fit(hashes, min_count=min_count, max_size=max_size // len(units))
             idf = np.log((1 + len(texts)) / (1 + counts)) + 1
-            bags.append(cls(column, unit, sizes, index, idf.astype(np.float16)))
+            bags.append(cls(column, unit, sizes, norm, index, idf.astype(np.float16)))
         return bags
 
     @property
@@ -53,7 +58,7 @@ class NgramBag:
             kept = np.flatnonzero(ids)
             rows, ids = rows[kept], ids[kept] - 1
             values = (1 + np.log(counts[kept], dtype=np.float32)) * self.idf[ids]
-            norms = np.sqrt(np.bincount(rows, values * values)).astype(np.float32)
+            norms = (np.sqrt(np.bincount(rows, values * values)) / self.norm).astype(np.float32)
             parts.append(Ragged.from_owners(ids, rows, len(corpus.texts)))
             weights.append(values / norms[rows])
         return Sparse(Ragged.concatenate(parts), np.concatenate(weights), self.width)

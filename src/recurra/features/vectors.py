@@ -19,6 +19,9 @@ from recurra.features.tokenizers import CONTINUES, Tokenizer, WordTokenizer
 # Beyond the words of the training rows, this many of the source's commonest are kept for text yet unseen.
 _SPARE_WORDS = 30_000
 _TOKEN_TABLE = re.compile(r"(word_embeddings|embed_tokens|wte|shared|^embeddings?)(\.weight)?$")
+# Byte-level tokenizers spell a printable byte as itself, and the others as the characters from U+0100 on.
+_UNPRINTABLE = [byte for byte in range(256) if byte == 32 or not chr(byte).isprintable()]
+_BYTE_OF = {chr(byte): byte for byte in range(256)} | {chr(256 + n): byte for n, byte in enumerate(_UNPRINTABLE)}
 
 
 @dataclass(frozen=True)
@@ -111,9 +114,8 @@ def _read_text_file(path: Path, needed: set[str]) -> tuple[list[str], np.ndarray
 
 
 def _read_model(name: str) -> tuple[list[str], np.ndarray]:
-    tokenizers = import_extra("tokenizers", "hub", "--vectors from a Hugging Face model")
     fetch = _fetcher(name)
-    tokenizer = tokenizers.Tokenizer.from_file(str(fetch("tokenizer.json")))
+    tokenizer = json.loads(fetch("tokenizer.json").read_bytes())
     table = _token_table(name, fetch("model.safetensors"))
     ids: dict[str, int] = {}
     for index, piece in _plain_pieces(tokenizer):
@@ -150,15 +152,22 @@ def _token_table(name: str, weights: Path) -> np.ndarray:
         return file.get_tensor(keys[0]).float().numpy()
 
 
-def _plain_pieces(tokenizer: Any) -> Iterator[tuple[int, str]]:
+def _plain_pieces(tokenizer: dict[str, Any]) -> Iterator[tuple[int, str]]:
     """Each ordinary token as plain text, marked where it continues a word, whatever the model's own convention."""
-    anchor = tokenizer.encode("a", add_special_tokens=False).ids
-    special = {token["id"] for token in json.loads(tokenizer.to_str())["added_tokens"]}
-    ids = [index for index in range(tokenizer.get_vocab_size()) if index not in special]
-    before = len(tokenizer.decode(anchor))
-    for index, decoded in zip(ids, tokenizer.decode_batch([[*anchor, index] for index in ids]), strict=True):
-        text = decoded[before:]
+    model, special = tokenizer["model"], {token["id"] for token in tokenizer.get("added_tokens", ())}
+    vocabulary = model["vocab"]
+    tokens = vocabulary if isinstance(vocabulary, dict) else {token: i for i, (token, _) in enumerate(vocabulary)}
+    prefix = model.get("continuing_subword_prefix")
+    byte_level = "ByteLevel" in json.dumps([tokenizer.get("pre_tokenizer"), tokenizer.get("decoder")])
+    marks_starts = byte_level or any(token.startswith("▁") for token in tokens)
+    for token, index in sorted(tokens.items(), key=lambda entry: entry[1]):
+        if prefix:
+            text = token.removeprefix(prefix) if token.startswith(prefix) else " " + token
+        elif byte_level:
+            text = bytes(_BYTE_OF.get(character, 0xFF) for character in token).decode(errors="replace")
+        else:
+            text = token.replace("▁", " ") if marks_starts else " " + token
         piece = normalize(text)
-        if piece and " " not in piece and "\ufffd" not in piece:
+        if piece and index not in special and " " not in piece and "\ufffd" not in piece:
             # Our tokenizer sets punctuation apart, so a mark always starts a word.
             yield index, piece if text.startswith(" ") or not piece[0].isalnum() else CONTINUES + piece

@@ -3,10 +3,12 @@
 import torch
 from torch import Tensor
 
-from recurra import nn
 from recurra.architecture import Architecture, FrameLayout
+from recurra.nn.layers import GRU, LSTM, RNN
+from recurra.nn.masks import dropout_mask
+from recurra.nn.pooling import Pooling
 
-_LAYERS = {"rnn": nn.RNN, "lstm": nn.LSTM, "gru": nn.GRU}
+_LAYERS = {"rnn": RNN, "lstm": LSTM, "gru": GRU}
 
 
 class FrameEmbedding(torch.nn.Module):
@@ -52,7 +54,7 @@ class Reader(torch.nn.Module):
             dropout=architecture.dropout if architecture.layers > 1 else 0.0,
             recurrent_dropout=architecture.recurrent_dropout,
         )
-        self.pooling = nn.Pooling(
+        self.pooling = Pooling(
             architecture.pooling,
             architecture.hidden_size,
             bidirectional=architecture.bidirectional,
@@ -63,5 +65,10 @@ class Reader(torch.nn.Module):
     def forward(self, steps: Tensor, lengths: Tensor) -> Tensor:
         if self.training and self.dropout:
             # One mask a row for all of its steps: far fewer random numbers to draw.
-            steps = steps * torch.nn.functional.dropout(torch.ones_like(steps[:, :1]), self.dropout)
-        return self.pooling(self.recurrent(steps, lengths=lengths)[0], lengths)
+            steps = steps * dropout_mask((len(steps), 1, steps.shape[2]), self.dropout, steps)
+        outputs, state = self.recurrent(steps, lengths=lengths)
+        if self.pooling.kind != "last":
+            return self.pooling(outputs, lengths)
+        # The same as pooling the outputs, without a gradient for every step.
+        h = state[0] if isinstance(state, tuple) else state
+        return self.pooling.merge(torch.cat([h[-2], h[-1]], dim=1)) if self.recurrent.bidirectional else h[-1]

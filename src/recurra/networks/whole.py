@@ -8,7 +8,8 @@ from torch import Tensor
 
 from recurra.architecture import Architecture
 from recurra.networks.parts import FrameEmbedding, Reader, SparseLinear
-from recurra.nn import StepEmbedding
+from recurra.nn.embedding import StepEmbedding
+from recurra.nn.masks import dropout_mask
 
 Batch = Mapping[str, Tensor]
 Embedded = list[tuple[Tensor, Tensor]]  # each sequence's vectors and lengths
@@ -19,8 +20,13 @@ class WholeNetwork(torch.nn.Module):
         super().__init__()
         self.texts, self.dropout, width = architecture.texts, architecture.dropout, architecture.embedding_size
         if architecture.texts:
-            size, dropout = architecture.table_size, architecture.token_dropout
-            self.embedding = StepEmbedding(size, width, std=embedding_std, dropout=dropout)
+            self.embedding = StepEmbedding(
+                architecture.table_size,
+                width,
+                std=embedding_std,
+                dropout=architecture.token_dropout,
+                ngram_dropout=architecture.ngram_dropout,
+            )
         self.frames = torch.nn.ModuleList(FrameEmbedding(layout, width) for layout in architecture.frames)
         strides = [1] * architecture.texts + [layout.stride for layout in architecture.frames]
         longest = architecture.max_length
@@ -54,4 +60,6 @@ class WholeNetwork(torch.nn.Module):
             hidden = self.fields(batch["fields.ids"], batch["fields.values"])
             vectors.append(torch.relu(hidden if self.mix is None else hidden + self.mix(torch.cat(vectors, dim=1))))
         joined = vectors[0] if len(vectors) == 1 else torch.cat(vectors, dim=1)
-        return self.head(torch.nn.functional.dropout(joined, self.dropout, self.training))
+        if self.training and self.dropout:
+            joined = joined * dropout_mask(joined.shape, self.dropout, joined)
+        return self.head(joined)

@@ -48,8 +48,8 @@ class Pooling(torch.nn.Module):
             raise ValueError(f"lengths must hold one integer for each of the {len(steps)} rows")
         filled = (lengths > 0)[:, None]
         if self.kind == "last":
-            return torch.where(filled, self._merge(self._last(steps, lengths)), 0)
-        steps = self._merge(steps)
+            return torch.where(filled, self.merge(self._last(steps, lengths)), 0)
+        steps = self.merge(steps)
         if self.kind == "max" and runs_eagerly_on_cpu(steps):
             from recurra.kernels.cpu.pooling import peak_steps
 
@@ -73,5 +73,6 @@ class Pooling(torch.nn.Module):
             ends = torch.cat([ends, torch.zeros_like(ends)], dim=2)
         return steps.gather(1, ends).squeeze(1)
 
-    def _merge(self, states: Tensor) -> Tensor:
+    def merge(self, states: Tensor) -> Tensor:
+        """States of both directions side by side, joined as this pooling joins them."""
         return states[..., : self.hidden_size] + states[..., self.hidden_size :] if self.sums_directions else states

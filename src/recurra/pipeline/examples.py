@@ -1,5 +1,6 @@
 """From the user's data to training and validation rows with known inputs and targets."""
 
+from collections import Counter
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
@@ -7,7 +8,6 @@ import numpy as np
 import polars as pl
 
 from recurra.data.reading import read_table
-from recurra.data.renaming import with_columns_named
 from recurra.data.splits import split_rows
 from recurra.data.table import Table, listing, quote
 from recurra.data.values import as_labels, as_text, is_numeric, is_time
@@ -71,7 +71,7 @@ def prepare(run: Run, data: Any, valid_data: Any) -> Dataset:
     layout = _find_layout(table, run, targets)
     table = layout.sequences(table, targets) if layout else table
     if parent:
-        table = with_columns_named(table, parent.inputs, "an input of the --init-from model")
+        table = table.with_columns_named(parent.inputs, "an input of the --init-from model")
         kinds = [*(settings.kind or ()), *(f"{name}={kind}" for name, kind in parent.inputs.items())]
         settings = replace(settings, input=list(parent.inputs), kind=kinds)
     columns = choose_columns(table, settings, targets, run.preset.target_kind)
@@ -87,8 +87,8 @@ def prepare(run: Run, data: Any, valid_data: Any) -> Dataset:
             )
         train, valid = everything.take(train_rows), everything.take(valid_rows)
     else:
-        other = with_columns_named(read_table(valid_data, options), targets, "--target")
-        other = with_columns_named(layout.sequences(other, targets) if layout else other, columns.inputs, "an input")
+        other = read_table(valid_data, options).with_columns_named(targets, "--target")
+        other = (layout.sequences(other, targets) if layout else other).with_columns_named(columns.inputs, "an input")
         train, valid = everything, Examples.of(_rows_with_a_target(other, columns), columns)
         if repeated := int((_duplicates([train, valid], columns)[len(train) :] < len(train)).sum()):
             warn(f"{repeated:,} of the {len(valid):,} validation rows are training rows too, which flatters the score.")
@@ -147,6 +147,10 @@ def _fit_target(table: Table, name: str, kind: str) -> Field:
             f"{table.source}: {name!r} has {len(field.classes):,} different values in {len(table):,} rows. "
             f"Classes must repeat, and the limit is {MOST_CLASSES:,}. Is --target the right column?"
         )
+    else:
+        spellings = Counter(label.casefold().rstrip(".") for label in field.classes)
+        if alike := [label for label in field.classes if spellings[label.casefold().rstrip(".")] > 1]:
+            warn(f"{name!r} has classes that are spelled almost alike: {listing(alike)}. Each is a class of its own.")
     return field
 
 

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
+from scipy.sparse import csr_array
 
 from recurra.batching import Encoded
 from recurra.features.schema import Field, Inputs, LinearInputs
@@ -52,7 +53,7 @@ def fit_linear_branch(
         train = train.take(rows)
     linear = fit_linear_inputs(inputs, train.examples, train.encoded, outputs)
 
-    def matrix(rows: Rows):  # type: ignore[no-untyped-def]
+    def matrix(rows: Rows) -> csr_array:
         features = linear.encode(rows.examples.texts, rows.encoded)
         return as_matrix(features.ragged("linear.ids"), features.ragged("linear.values"), linear.width)
 
@@ -73,5 +74,5 @@ def fit_linear_branch(
     return LinearBranch(linear, weight, bias, [strength for strength, _ in fits], valid_outputs)
 
 
-def _judge(field: Field, x: np.ndarray, truth: Truth, weights: Weights) -> float:
+def _judge(field: Field, x: csr_array, truth: Truth, weights: Weights) -> float:
     return calibrated_loss(field, x @ weights[0] + weights[1], truth)

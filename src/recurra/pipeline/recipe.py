@@ -13,6 +13,7 @@ from recurra.features.audio import AudioInput
 from recurra.features.schema import Inputs
 from recurra.pipeline.inputs import FittedInputs
 from recurra.pipeline.run import Run
+from recurra.training.optimizer import Pace
 from recurra.training.trainer import Regimen
 
 _SHAPE_OPTIONS = ("cell", "hidden_size", "layers", "embedding_size", "bidirectional", "merge", "pooling")
@@ -35,7 +36,8 @@ class Choices:
     max_length: int | None = None
     dropout: float = 0.25
     recurrent_dropout: float = 0.0
-    token_dropout: float = 0.25
+    token_dropout: float = 0.15
+    ngram_dropout: float = 0.4
     epochs: int = 8
     patience: int = 4
     batch_size: int = 32
@@ -44,6 +46,7 @@ class Choices:
     weight_decay: float = 0.05
     embedding_std: float = 0.05
     embedding_rate: float = 1.0  # times the learning rate
+    embedding_decay: float = 0.0
     adversarial: float = 0.0  # the push on each input, as a share of its norm
     augment: float = 0.0
     blend: bool = True
@@ -58,6 +61,7 @@ _PLAIN = Choices(
     pooling="last",
     dropout=0.0,
     token_dropout=0.0,
+    ngram_dropout=0.0,
     epochs=5,
     patience=0,
     batch_size=64,
@@ -141,7 +145,7 @@ def regimen(run: Run, choices: Choices) -> Regimen:
         clip=choices.clip,
         patience=choices.patience,
         constant_rate=run.settings.recipe == "plain",
-        rate_scales={"embedding.weight": choices.embedding_rate},
+        paces={"embedding.weight": Pace(choices.embedding_rate, choices.embedding_decay)},
         seed=run.seed,
         precision=run.settings.precision or "float32",
     )

@@ -43,9 +43,8 @@ class Run:
         options = {key: value for key, value in self.settings.given().items() if key not in _OPTIONS_FREE_TO_CHANGE}
         checksum = zlib.crc32(json.dumps(options, sort_keys=True).encode())
         for column in data.columns.values():
-            checksum = zlib.crc32(
-                np.ascontiguousarray(column.values if isinstance(column, Ragged) else column), checksum
-            )
+            values = column.values if isinstance(column, Ragged) else column
+            checksum = zlib.crc32(np.ascontiguousarray(values).data, checksum)
         return Checkpoint(self.writer, name, f"{len(data)}-{checksum}")
 
 

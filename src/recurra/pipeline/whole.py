@@ -116,7 +116,7 @@ def _train_network(
         module=network,
         batches=partial(Epoch, data, size=choices.batch_size, seed=run.seed, augment=augment, device=run.device),
         loss=WholeLoss(network, fields, choices.adversarial),
-        validate=valid and partial(_validate, run, TorchEngine(network), fields, metrics, valid),
+        validate=partial(_validate, run, TorchEngine(network), fields, metrics, valid) if valid else None,
         regimen=recipe.regimen(run, choices),
         interruption=run.interruption,
         deadline=deadline,

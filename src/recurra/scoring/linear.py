@@ -50,7 +50,7 @@ def fit_linear(x: csr_array, truth: np.ndarray, loss: Loss, width: int, counted:
             scale = _evidence(x, column, rows_with, counted)
             scaled = csr_array((x.data * scale[x.indices], x.indices, x.indptr), shape=x.shape)
             fitted = LogisticRegression(
-                C=strength, solver="liblinear", dual=True, tol=0.3, max_iter=200, random_state=0
+                C=strength, solver="liblinear", dual=True, tol=0.03, max_iter=200, random_state=0
             )
             fitted.fit(scaled, column)
             weights[:, output], bias[output] = fitted.coef_[0] * scale, fitted.intercept_[0]
@@ -63,6 +63,6 @@ def _evidence(x: csr_array, flags: np.ndarray, rows_with: np.ndarray, counted: i
     share = inside.sum() / max(1, rows_with.sum())
     share = min(max(share, 1e-6), 1 - 1e-6)
     ratio = np.log((inside + 2 * share) / share) - np.log((rows_with - inside + 2 * (1 - share)) / (1 - share))
-    scale = 0.25 + np.abs(ratio)
+    scale = 0.3 + np.abs(ratio)
     scale[counted:] = 1
     return scale

@@ -11,7 +11,6 @@ from recurra.architecture import Architecture
 from recurra.batching import Encoded, sorted_batches
 from recurra.data.grouping import group_rows
 from recurra.data.reading import ReadOptions, read_chunks, read_table
-from recurra.data.renaming import with_columns_named
 from recurra.data.table import BATCH_ROWS, Table, listing
 from recurra.engine import Arrays, Engine
 from recurra.errors import DataError, SettingsError
@@ -49,6 +48,20 @@ class WholeTask:
     @property
     def fields(self) -> list[Field]:
         return [target.field for target in self.targets]
+
+    def check(self) -> None:
+        """Raise `ValueError` if the features do not fit the network, as in a config file that was edited."""
+        network, inputs = self.architecture, self.inputs
+        sizes = [
+            (network.output_width, sum(field.width for field in self.fields)),
+            (network.linear_width, self.linear_inputs.width),
+            (network.field_width, inputs.field_width),
+            (network.table_size, inputs.text.table_size if inputs.text else 0),
+            (network.texts, len(inputs.text_columns)),
+            ([layout.width for layout in network.frames], [frames.width for frames in inputs.frames]),
+        ]
+        if any(built != needed for built, needed in sizes):
+            raise ValueError("its columns do not fit its network")
 
     def read(self, data: Any, options: ReadOptions, *, with_targets: bool) -> Iterator[Table]:
         names = [field.column for field in self.fields]
@@ -94,7 +107,7 @@ class WholeTask:
         raws: list[list[Arrays]] = [[] for _ in self.targets]
         for table in tables:
             fields = [field for field in self.fields if table.find(field.column)] or self.fields
-            named = with_columns_named(table, [field.column for field in fields], "a target of the model")
+            named = table.with_columns_named([field.column for field in fields], "a target of the model")
             outputs = self._raw_outputs(table, engine, linear=True)
             for index, field in enumerate(self.fields):
                 if field in fields:
@@ -116,7 +129,7 @@ class WholeTask:
         return {"rows": rows, "targets": reports}
 
     def _raw_outputs(self, table: Table, engine: Engine, *, linear: bool) -> list[Arrays]:
-        table = with_columns_named(table, list(self.inputs.kinds), "an input of the model")
+        table = table.with_columns_named(list(self.inputs.kinds), "an input of the model")
         if not len(table):
             empty = np.zeros((0, self.architecture.output_width), np.float32)
             return by_target(self.fields, {"network": empty, "linear": empty})

@@ -5,6 +5,7 @@ import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from typing import Any
 
 
 @dataclass
@@ -27,7 +28,7 @@ def deferred_signals(interruption: Interruption) -> Iterator[None]:
         interruption.pass_on()
         interruption.signal_number = number
 
-    usual = {signal.SIGINT: signal.default_int_handler, signal.SIGTERM: signal.SIG_DFL}
+    usual: dict[int, Any] = {signal.SIGINT: signal.default_int_handler, signal.SIGTERM: signal.SIG_DFL}
     # A program's own handlers stay in charge, and only the main thread may set one.
     in_main_thread = threading.current_thread() is threading.main_thread()
     ours = [number for number, handler in usual.items() if in_main_thread and signal.getsignal(number) is handler]

@@ -1,6 +1,7 @@
 """AdamW with gradient clipping. Sparse gradients update only their rows."""
 
 from collections.abc import Mapping
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
@@ -8,17 +9,26 @@ from torch import Tensor
 from recurra.kernels.eager import runs_eagerly_on_cpu
 
 _BETAS, _EPSILON = (0.9, 0.999), 1e-8
+# A table with sparse gradients decays as a whole, but only this often, since that touches all of its memory.
+_STEPS_BETWEEN_DECAYS = 32
+
+
+class Pace(NamedTuple):
+    rate: float  # times the learning rate
+    decay: float
 
 
 class Optimizer:
     """Calls torch's fused kernel directly: `torch.optim` costs more a step than a small network does."""
 
-    def __init__(
-        self, module: torch.nn.Module, *, weight_decay: float, clip: float, rate_scales: Mapping[str, float]
-    ) -> None:
-        """`rate_scales` multiplies the rate of the parameters that it names, which then have no weight decay."""
+    def __init__(self, module: torch.nn.Module, *, weight_decay: float, clip: float, own: Mapping[str, Pace]) -> None:
+        """`own` gives the parameters that it names a pace of their own. Of the rest, only matrices decay."""
         self.parameters = {name: weight for name, weight in module.named_parameters() if weight.requires_grad}
-        self.weight_decay, self.clip, self.rate_scales = weight_decay, clip, rate_scales
+        self.paces = {
+            name: own.get(name, Pace(1.0, weight_decay if weight.dim() > 1 else 0.0))
+            for name, weight in self.parameters.items()
+        }
+        self.clip = clip
         self.state: dict[str, Tensor] = {}
 
     def step(self, step: int, rate: float) -> Tensor:
@@ -27,17 +37,16 @@ class Optimizer:
         values = [gradient._values() if gradient.is_sparse else gradient for gradient in gradients.values()]
         norm = torch.linalg.vector_norm(torch.stack(torch._foreach_norm(values))).float()
         excess = (norm / self.clip).clamp_(min=1) if self.clip else None
-        groups: dict[tuple[float, float, torch.dtype], list[str]] = {}
+        groups: dict[tuple[Pace, torch.dtype], list[str]] = {}
         for name, gradient in gradients.items():
             weight = self.parameters[name]
-            weight.grad, scale = None, self.rate_scales.get(name, 1.0)
+            weight.grad = None
             if gradient.is_sparse:
-                self._update_rows(name, gradient, step, rate * scale, 1.0 if excess is None else 1 / excess.item())
+                self._update_rows(name, gradient, step, rate, 1.0 if excess is None else 1 / excess.item())
             else:
-                decay = self.weight_decay if weight.dim() > 1 and name not in self.rate_scales else 0.0
-                groups.setdefault((scale, decay, weight.dtype), []).append(name)
+                groups.setdefault((self.paces[name], weight.dtype), []).append(name)
         count = torch.full((), step + 1.0, device=norm.device)
-        for (scale, decay, _), names in groups.items():
+        for (pace, _), names in groups.items():
             with torch.no_grad():
                 torch._fused_adamw_(
                     [self.parameters[name] for name in names],
@@ -46,10 +55,10 @@ class Optimizer:
                     [self._moment(name, "square") for name in names],
                     [],
                     [count] * len(names),
-                    lr=rate * scale,
+                    lr=rate * pace.rate,
                     beta1=_BETAS[0],
                     beta2=_BETAS[1],
-                    weight_decay=decay,
+                    weight_decay=pace.decay,
                     eps=_EPSILON,
                     amsgrad=False,
                     maximize=False,
@@ -69,6 +78,9 @@ class Optimizer:
         table, key = self.parameters[name], f"{name}.last_step"
         if key not in self.state:
             self.state[key] = torch.zeros(len(table), dtype=torch.int64)
+        rate, decay = rate * self.paces[name].rate, self.paces[name].decay
+        if decay and (step + 1) % _STEPS_BETWEEN_DECAYS == 0:
+            table.detach().mul_(max(0, 1 - rate * decay) ** _STEPS_BETWEEN_DECAYS)
         state = self._moment(name, "square"), self.state[key]
         update_rows(table, *state, gradient, step=step + 1, rate=rate, beta=_BETAS[1], scale=scale, epsilon=_EPSILON)
 

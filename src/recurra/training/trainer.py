@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import nullcontext
 from dataclasses import dataclass, field
 from typing import Any, Protocol
 
@@ -13,7 +14,7 @@ from recurra.notes import note, warn
 from recurra.training.clock import Deadline, now
 from recurra.training.devices import own_random_numbers
 from recurra.training.interruption import Interruption, deferred_signals
-from recurra.training.optimizer import Optimizer
+from recurra.training.optimizer import Optimizer, Pace
 from recurra.training.plan import Plan
 from recurra.training.progress import Display, display
 from recurra.training.state import Checkpoint, State, Weights
@@ -41,7 +42,7 @@ class Regimen:
     clip: float = 1.0
     patience: int = 0
     constant_rate: bool = False
-    rate_scales: Mapping[str, float] = field(default_factory=dict)
+    paces: Mapping[str, Pace] = field(default_factory=dict)
     seed: int = 0
     precision: str = "float32"
 
@@ -66,11 +67,12 @@ class Trainer:
         regimen = self.regimen
         self._device = next(self.module.parameters()).device
         self._optimizer = Optimizer(
-            self.module, weight_decay=regimen.weight_decay, clip=regimen.clip, rate_scales=regimen.rate_scales
+            self.module, weight_decay=regimen.weight_decay, clip=regimen.clip, own=regimen.paces
         )
         self._steps_an_epoch = len(self.batches(0))
+        self._validation_seconds = 0.0
         self._state = state = self._start()
-        self._started, self._first_step, self._validation_seconds = now(), state.step, None
+        self._started, self._first_step = now(), state.step
         self._earlier_seconds = state.history[-1]["seconds"] if state.history else 0.0
         last_saved = -math.inf
         with display() as shown, deferred_signals(self.interruption), own_random_numbers(self._device):
@@ -135,9 +137,10 @@ class Trainer:
     def _take_steps(self, batches: Iterable[Any], shown: Display) -> "_Tally":
         state, tally, carry = self._state, _Tally(self.regimen.clip), None
         next_look = now() + _SECONDS_BETWEEN_LOOKS
-        low_precision = self.regimen.precision == "bfloat16"
+        low = self.regimen.precision == "bfloat16"
+        precision = torch.autocast(self._device.type, torch.bfloat16) if low else nullcontext()
         for batch in batches:
-            with torch.autocast(self._device.type, torch.bfloat16, enabled=low_precision):
+            with precision:
                 total, count, carry = self.loss(batch, carry)
             carry = detached(carry)
             if count:

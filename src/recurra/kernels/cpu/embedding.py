@@ -1,44 +1,57 @@
 """Sums of embedding rows, with a gradient and an update that touch only the rows that a batch used."""
 
 import math
+from functools import partial
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from recurra.kernels.cpu.jit import kernel
+from recurra.kernels.cpu.jit import inline, kernel
 from recurra.kernels.cpu.threads import launch
+from recurra.kernels.cpu.vectors import prefetch
 
 # Below this many values, waking a second thread costs more than it saves.
 _VALUES_A_THREAD = 50_000
+# Rows lie at random in a table far larger than the cache, so they are asked for this many turns early.
+_AHEAD = 4
+_LINE = 16  # floats in a cache line
+
+# Without reference counts, which two threads would fight over at every row that they look at.
+_kernel = partial(kernel, _nrt=False)
 
 
 def _parts(values: int) -> int:
     return max(1, min(torch.get_num_threads(), values // _VALUES_A_THREAD))
 
 
-@kernel
+@inline
+def _fetch_row(table: np.ndarray, row: int) -> None:
+    address = np.int64(table.ctypes.data) + row * table.strides[0]
+    for offset in range(0, table.strides[0], 4 * _LINE):
+        prefetch(address + offset)
+
+
+@_kernel
 def _sum_rows(part: int, parts: int, table: np.ndarray, ids: np.ndarray, sums: np.ndarray) -> None:
     for step in range(part * len(ids) // parts, (part + 1) * len(ids) // parts):
-        total = sums[step]
-        for column in range(len(total)):
-            total[column] = 0
-        for row in ids[step]:
-            if row:
-                vector = table[row]
-                for column in range(len(total)):
-                    total[column] += vector[column]
+        for column in range(table.shape[1]):
+            sums[step, column] = 0
+        for slot in range(ids.shape[1]):
+            _fetch_row(table, ids[min(step + _AHEAD, len(ids) - 1), slot])
+            row = ids[step, slot]
+            if row > 0:
+                for column in range(table.shape[1]):
+                    sums[step, column] += table[row, column]
 
 
-@kernel
+@_kernel
 def _number_rows(ids: np.ndarray, slots: np.ndarray, rows: np.ndarray) -> int:
-    """List the used rows, rising, and give each its place in that list. -1 if an id is out of range."""
+    """List the used rows, rising, and give each its place in that list."""
     for step in range(len(ids)):
-        for row in ids[step]:
-            if not 0 <= row < len(slots):
-                return -1
-            slots[row] = 1
+        for slot in range(ids.shape[1]):
+            slots[ids[step, slot]] = 1
     count = 0
     for row in range(1, len(slots)):
         used = slots[row]
@@ -47,24 +60,24 @@ def _number_rows(ids: np.ndarray, slots: np.ndarray, rows: np.ndarray) -> int:
     return count
 
 
-@kernel
+@_kernel
 def _sum_gradients(
     part: int, parts: int, d_sums: np.ndarray, ids: np.ndarray, slots: np.ndarray, d_rows: np.ndarray
 ) -> None:
-    for slot in range(part, len(d_rows), parts):
-        total = d_rows[slot]
-        for column in range(len(total)):
-            total[column] = 0
+    """Each part owns a range of the rows. Rows rise with their slots, and later rows are rarer, hence the square."""
+    first, last = len(d_rows) * part**2 // parts**2, len(d_rows) * (part + 1) ** 2 // parts**2
+    for place in range(first, last):
+        for column in range(d_rows.shape[1]):
+            d_rows[place, column] = 0
     for step in range(len(ids)):
-        gradient = d_sums[step]
-        for row in ids[step]:
-            if row and np.uint32(slots[row]) % np.uint32(parts) == part:
-                total = d_rows[slots[row]]
-                for column in range(len(total)):
-                    total[column] += gradient[column]
+        for slot in range(ids.shape[1]):
+            place = slots[ids[step, slot]]
+            if ids[step, slot] > 0 and first <= place < last:
+                for column in range(d_rows.shape[1]):
+                    d_rows[place, column] += d_sums[step, column]
 
 
-@kernel
+@_kernel
 def _update_rows(
     part: int,
     parts: int,
@@ -80,17 +93,20 @@ def _update_rows(
     epsilon: float,
 ) -> None:
     gain, scale32, rate32 = np.float32(1 - beta), np.float32(scale), np.float32(rate * math.sqrt(1 - beta**step))
-    floor, log_beta = np.float32(epsilon), math.log(beta)
-    for slot in range(part * len(rows) // parts, (part + 1) * len(rows) // parts):
-        row = rows[slot]
+    floor, log_beta = np.float32(epsilon * math.sqrt(1 - beta**step)), math.log(beta)
+    for place in range(part * len(rows) // parts, (part + 1) * len(rows) // parts):
+        row, coming = rows[place], rows[min(place + _AHEAD, len(rows) - 1)]
+        if not 0 <= row < len(table):
+            raise IndexError
+        _fetch_row(table, coming)
+        _fetch_row(squares, coming)
         fade = np.float32(math.exp(log_beta * (step - last_steps[row])))
         last_steps[row] = step
-        weights, square, gradient = table[row], squares[row], d_rows[slot]
-        for column in range(len(weights)):
-            value = gradient[column] * scale32
-            mean_square = fade * square[column] + gain * value * value
-            square[column] = mean_square
-            weights[column] -= rate32 * value / (np.sqrt(mean_square) + floor)
+        for column in range(table.shape[1]):
+            value = d_rows[place, column] * scale32
+            mean_square = fade * squares[row, column] + gain * value * value
+            squares[row, column] = mean_square
+            table[row, column] -= rate32 * value / (np.sqrt(mean_square) + floor)
 
 
 def sum_rows(table: Tensor, ids: Tensor) -> Tensor:
@@ -101,9 +117,11 @@ def sum_rows(table: Tensor, ids: Tensor) -> Tensor:
 class _SumRows(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, table: Tensor, ids: Tensor) -> Tensor:
-        flat = np.ascontiguousarray(ids.numpy(), np.int32).reshape(-1, ids.shape[-1])
-        if flat.size and not 0 <= flat.min() <= flat.max() < len(table):
+        given = ids.numpy()
+        # Seen as unsigned, a negative id is a huge one.
+        if given.view(f"u{given.itemsize}").max(initial=0) >= len(table):
             raise IndexError("index out of range in self")
+        flat = given.astype(np.int32, order="C").reshape(-1, ids.shape[-1])
         sums = table.new_empty(*ids.shape[:-1], table.shape[1])
         rows = np.ascontiguousarray(table.detach().numpy())
         launch(_sum_rows, _parts(sums.numel()), rows, flat, sums.numpy().reshape(len(flat), table.shape[1]))
@@ -116,8 +134,6 @@ class _SumRows(torch.autograd.Function):
         size, width = ctx.shape
         slots, rows = np.zeros(size, np.int32), np.empty(min(size, ctx.ids.size) + 1, np.int64)
         count = _number_rows(ctx.ids, slots, rows)
-        if count < 0:
-            raise IndexError("The ids changed between the forward and the backward pass.")
         d_rows = d_sums.new_empty(count, width)
         flat = d_sums.contiguous().numpy().reshape(len(ctx.ids), width)
         launch(_sum_gradients, _parts(flat.size), flat, ctx.ids, slots, d_rows.numpy())
@@ -143,7 +159,7 @@ def update_rows(
     step. Here the row moves by that whole amount at once, and the fading is caught up with when it is next used.
     """
     rows, d_rows = gradient._indices()[0].contiguous().numpy(), gradient._values().contiguous().numpy()
-    if len(rows) and not 0 <= rows.min() <= rows.max() < len(table):
-        raise IndexError("The sparse gradient names a row outside its table.")
+    if squares.shape != table.shape or len(last_steps) != len(table) or d_rows.shape != (len(rows), table.shape[1]):
+        raise ValueError("The gradient and the optimiser's state must fit the table.")
     state = table.detach().numpy(), squares.numpy(), last_steps.numpy()
     launch(_update_rows, _parts(d_rows.size), *state, rows, d_rows, step, rate, beta, scale, epsilon)

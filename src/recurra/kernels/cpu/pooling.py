@@ -1,5 +1,7 @@
 """Where each feature of a sequence peaks. torch's `max` over a masked middle axis takes several times as long."""
 
+from functools import partial
+
 import numpy as np
 import torch
 from torch import Tensor
@@ -8,16 +10,16 @@ from recurra.kernels.cpu.jit import kernel
 from recurra.kernels.cpu.threads import launch
 
 
-@kernel
+@partial(kernel, _nrt=False)
 def _find_peaks(part: int, parts: int, x: np.ndarray, lengths: np.ndarray, best: np.ndarray, peaks: np.ndarray) -> None:
-    for row in range(part, len(x), parts):
-        highest, where = best[row], peaks[row]
+    for row in range(part * len(x) // parts, (part + 1) * len(x) // parts):
         for step in range(1, min(lengths[row], x.shape[1])):
-            values = x[row, step]
-            for column in range(len(values)):
-                higher = values[column] > highest[column] or values[column] != values[column]
-                highest[column] = values[column] if higher else highest[column]
-                where[column] = np.int32(step) if higher else where[column]
+            for column in range(x.shape[2]):
+                value, highest, peak = x[row, step, column], best[row, column], peaks[row, column]
+                # Arithmetic, since a choice would become a masked store, which AMD processors do slowly.
+                higher = np.int32((value > highest) | (value != value))
+                best[row, column] = np.maximum(value, highest)
+                peaks[row, column] = max(peak, np.int32(higher * np.int32(step)))
 
 
 def peak_steps(x: Tensor, lengths: Tensor) -> Tensor:
