@@ -2,8 +2,8 @@
 
     python benchmarks/accuracy.py SETS_DIR [CASE ...] [--only recurra|peers]
 
-SETS_DIR is what `prepare.py` wrote. Seconds and memory are those of the whole `train` command. Small sets are the mean of
-three seeds. A case with several targets scores their mean.
+SETS_DIR is what `prepare.py` wrote. Seconds and memory are those of the whole `train` command. Small sets are the
+mean of three seeds. A case with several targets scores their mean.
 """
 
 import argparse

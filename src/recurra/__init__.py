@@ -33,7 +33,7 @@ __all__ = [
 ]
 
 # When another program holds a core, OpenMP's usual 8 ms of spinning makes each step many times slower. This is still
-# longer than the gaps within a step. It counts if torch is imported after this line, and yields to the user's own choice.
+# longer than the gaps within a step. It counts if torch is imported later, and yields to the user's own choice.
 if "OMP_WAIT_POLICY" not in os.environ:
     os.environ.setdefault("GOMP_SPINCOUNT", "20000")
 

@@ -54,7 +54,6 @@ def load(path: str | Path, *, device: str = "cpu") -> "Model":
     chosen = choose_device(device)
     with folder.reading(path, folder.CONFIG):
         task = unpack(contents.config["model"], contents.features)
-        task.check()
         engine = TorchEngine.load(task.architecture, contents.weights, chosen)
         return Model(
             task, engine, {key: value for key, value in contents.config.items() if key != "model"}, contents.history

@@ -42,4 +42,7 @@ class Architecture:
     @property
     def name(self) -> str:
         """As in "2 x BiGRU 64"."""
-        return f"{f'{self.layers} x ' * (self.layers > 1)}{'Bi' * self.bidirectional}{self.cell.upper()} {self.hidden_size}"
+        if not self.texts and not self.frames:
+            return f"a hidden layer of {2 * self.hidden_size}, with no sequence to read"
+        layer = f"{'Bi' * self.bidirectional}{self.cell.upper()} {self.hidden_size}"
+        return layer if self.layers == 1 else f"{self.layers} x {layer}"

@@ -48,6 +48,7 @@ class Writer:
             HISTORY: "".join(json.dumps(record) + "\n" for record in contents.history).encode(),
         }
         checksums = {name: zlib.crc32(files[name]) for name in (WEIGHTS, FEATURES)}
+        checksums[CONFIG] = _checksum(contents.config)
         config = {"format": "recurra", "format_version": FORMAT_VERSION, "checksums": checksums, **contents.config}
         files[CONFIG] = json.dumps(config, ensure_ascii=False, indent=1).encode()
         with _writing_to(self.path):
@@ -59,11 +60,16 @@ class Writer:
             _finish_commit(self.path)
 
     def save_resume_state(self, name: str, content: bytes) -> None:
+        self.mark_interrupted()
         with _writing_to(self.path):
-            (self.path / _RESUME).mkdir(exist_ok=True)
             draft = self.path / _RESUME / "draft"
             _write_through(draft, content)
             draft.replace(self.resume_file(name))
+
+    def mark_interrupted(self) -> None:
+        """Lets `--resume` replace the model, even if the run ended before its first saved state."""
+        with _writing_to(self.path):
+            (self.path / _RESUME).mkdir(exist_ok=True)
 
     def resume_file(self, name: str) -> Path:
         return self.path / _RESUME / f"{name}.safetensors"
@@ -96,8 +102,6 @@ def claim(path: Path, *, overwrite: bool = False, resume: bool = False) -> Itera
         with _writing_to(path):
             shutil.rmtree(path / _WRITING, ignore_errors=True)
             _finish_commit(path)
-        if not resume:
-            Writer(path).clear_resume_state()
         yield Writer(path)
     finally:
         shutil.rmtree(path / _WRITING, ignore_errors=True)
@@ -124,16 +128,17 @@ def read(path: Path) -> Contents:
                 f"{path} has format version {config['format_version']}, and this Recurra reads up to "
                 f"{FORMAT_VERSION}. Upgrade Recurra."
             )
+        checksums = config.pop("checksums")
+        del config["format"], config["format_version"]
+        _verify(_checksum(config), checksums[CONFIG])
     arrays = {}
     for name in (WEIGHTS, FEATURES):
         with reading(path, name):
             content = _read_file(path, name)
-            if zlib.crc32(content) != config["checksums"][name]:
-                raise ValueError("its checksum differs from the one saved")
+            _verify(zlib.crc32(content), checksums[name])
             arrays[name] = safetensors.numpy.load(content)
     with reading(path, HISTORY):
         history = [json.loads(line) for line in _read_file(path, HISTORY).splitlines()]
-    config = {key: value for key, value in config.items() if key not in ("format", "format_version", "checksums")}
     return Contents(config, arrays[WEIGHTS], arrays[FEATURES], history)
 
 
@@ -161,6 +166,16 @@ def _writing_to(path: Path) -> Iterator[None]:
         yield
     except OSError as error:
         raise ModelError(f"Cannot write to {path}: {error.strerror}. Mend that, or choose another --out.") from error
+
+
+def _checksum(config: dict[str, Any]) -> int:
+    """Of the values, so that other line endings or indentation do no harm."""
+    return zlib.crc32(json.dumps(config, sort_keys=True).encode())
+
+
+def _verify(found: int, saved: int) -> None:
+    if found != saved:
+        raise ValueError("its checksum differs from the one saved")
 
 
 def _locate(path: Path, name: str) -> Path:

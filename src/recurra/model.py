@@ -48,20 +48,19 @@ class Model:
 
     def predict(self, data: Any, *, all_probs: bool = False, **options: Any) -> Any:
         """The input's columns, `<target>_pred` and `<target>_prob`: a pandas frame for pandas, else a Polars one."""
-        frame = pl.concat(self.predict_chunks(data, all_probs=all_probs, **options), how="vertical_relaxed")
+        parts = zip(*self._predict_parts(data, all_probs, options), strict=True)
+        given, predicted = (pl.concat(frames, how="vertical_relaxed") for frames in parts)
         if not (hasattr(data, "iloc") and hasattr(data, "columns")):
-            return frame
+            return _side_by_side(given, predicted)
         if self.task.layout is not None:
-            return type(data)(frame.to_dict(as_series=False))
+            return type(data)(_side_by_side(given, predicted).to_dict(as_series=False))
         # The user's own frame keeps its index and its types.
-        added = [name for name in frame.columns if name.endswith("_pred") or "_prob" in name]
-        return data.assign(**{name: frame[name].to_list() for name in added})
+        own = data.rename(columns=_make_way(list(data.columns), predicted.columns))
+        return own.assign(**predicted.to_dict(as_series=False))
 
     def predict_chunks(self, data: Any, *, all_probs: bool = False, **options: Any) -> Iterator[pl.DataFrame]:
         """`predict` a part at a time, for a file that does not fit in memory."""
-        task, reading = self._configured(options)
-        for table in task.read(self._as_columns(data), reading, with_targets=False):
-            yield task.predict(table, self.engine, all_probs=all_probs)
+        return (_side_by_side(*parts) for parts in self._predict_parts(data, all_probs, options))
 
     def evaluate(self, data: Any, **options: Any) -> dict[str, Any]:
         """`{"rows": N, "targets": {COL: {"metrics": {...}, "baselines": {NAME: {...}}, ...}}}`."""
@@ -87,9 +86,18 @@ class Model:
         wiring = f"{list(self.inputs)} -> {self.task.architecture.name} -> {list(self.targets)}"
         return f"<recurra.Model {self.record['task']}: {wiring}>"
 
+    def _predict_parts(
+        self, data: Any, all_probs: bool, options: Mapping[str, Any]
+    ) -> Iterator[tuple[pl.DataFrame, pl.DataFrame]]:
+        task, reading = self._configured(options)
+        for table in task.read(self._as_columns(data), reading, with_targets=False):
+            yield task.predict(table, self.engine, all_probs=all_probs)
+
     def _configured(self, options: Mapping[str, Any]) -> tuple[WholeTask, ReadOptions]:
         settings = Settings.parse(options)
         settings.refuse(set(settings.given()) - set(PREDICTION_OPTIONS), "to a trained model")
+        if "audio" not in self.inputs.values():
+            settings.refuse(["media_dir"], "to a model that reads no sound")
         task = self.task if settings.threshold is None else self.task.with_threshold(settings.threshold)
         return task, reading_options(settings)
 
@@ -101,9 +109,9 @@ class Model:
             raise DataError(f"There is no file {data[:60]!r}. To predict for a text, put it in a list.")
         if isinstance(data, Mapping | str | Path | Table) or hasattr(data, "columns") or not hasattr(data, "__len__"):
             return data
-        if not all(isinstance(value, str | float | None) for value in data):
+        if not all(isinstance(value, str | int | float | None) for value in data):
             return data
-        values = [value if isinstance(value, str) else None for value in data]
+        values = list(data)
         if not values:
             return pl.DataFrame(schema=dict.fromkeys(self.inputs, pl.String))
         if not any(isinstance(value, str) for value in values) and "text" not in self.inputs.values():
@@ -114,6 +122,20 @@ class Model:
                 "Give each with --field COL=VALUE, or in Python a list of dicts."
             )
         return {next(iter(self.inputs)): values}
+
+
+def _side_by_side(given: pl.DataFrame, predicted: pl.DataFrame) -> pl.DataFrame:
+    return pl.DataFrame([*given.rename(_make_way(given.columns, predicted.columns)), *predicted])
+
+
+def _make_way(given: list[str], predicted: list[str]) -> dict[str, str]:
+    """New names for the user's columns that are named like a prediction."""
+    renamed = {}
+    for name in set(given) & set(predicted):
+        renamed[name] = name
+        while renamed[name] in (*given, *predicted):
+            renamed[name] += "_old"
+    return renamed
 
 
 def reading_options(settings: Settings, expected: tuple[str, ...] = ()) -> ReadOptions:

@@ -20,6 +20,7 @@ Tokens = Literal["subword", "word", "char"]
 Precision = Literal["float32", "bfloat16"]
 Metric = Literal["accuracy", "balanced_accuracy", "macro_f1", "f1", "log_loss", "roc_auc", "pr_auc", "rmse", "mae"]
 KINDS = ("text", "label", "multi-label", "number", "audio")
+NEGATABLE = ("bidirectional", "blend", "refit")
 # The options that a trained model takes too.
 PREDICTION_OPTIONS = ("columns", "sheet", "encoding", "media_dir", "threshold")
 
@@ -83,15 +84,18 @@ class Settings:
 
     blend: bool | None = _option("Prediction", "Blend the network with a linear model. Default: on.")
     metric: Metric | None = _option("Prediction", "The score that picks the best epoch and the decision rule.")
+    positive: str | None = _option("Prediction", "Of two classes, the one that --threshold and precision are about.")
     threshold: float | None = _option("Prediction", "Probability from which a label counts.", least=0, most=1)
 
     @classmethod
     def parse(cls, options: Mapping[str, Any], config: str | Path | None = None) -> Self:
         """Check options from any source. Those given directly win over the `config` file's."""
-        given = _read_config(Path(config)) if config else {}
-        given |= {name: value for name, value in options.items() if value is not None}
-        if "no_blend" in given:
-            given["blend"] = not _convert("no_blend", given.pop("no_blend"), bool)
+        given = {}
+        for name, value in [*(_read_config(Path(config)) if config else {}).items(), *options.items()]:
+            if value is not None and name.removeprefix("no_") in NEGATABLE and name not in NEGATABLE:
+                given[name.removeprefix("no_")] = not _convert(name, value, bool)
+            elif value is not None:
+                given[name] = value
         declared = {option.name: option for option in fields(cls)}
         checked = {}
         for name, value in given.items():
@@ -145,7 +149,11 @@ def _convert(name: str, value: Any, annotation: Any) -> Any:
     if get_origin(wanted) is list:
         if isinstance(value, Mapping):
             return [f"{key}={entry}" for key, entry in value.items()]
-        return [str(entry) for entry in value] if isinstance(value, list | tuple) else [str(value)]
+        return (
+            [str(entry) for entry in value]
+            if isinstance(value, Iterable) and not isinstance(value, str)
+            else [str(value)]
+        )
     accepted: dict[type, tuple[Any, str]] = {
         bool: (bool, "true or false"),
         int: (Integral, "a whole number"),
@@ -155,7 +163,7 @@ def _convert(name: str, value: Any, annotation: Any) -> Any:
     }
     kind, description = accepted[wanted]
     if not isinstance(value, kind) or (isinstance(value, bool) and wanted is not bool):
-        raise SettingsError(f"{flag(name)} must be {description}. Got {value!r}.")
+        raise SettingsError(f"{flag(name)} must be {description}. Got {value!r:.60}.")
     return Path(value).expanduser() if wanted is Path else wanted(value)
 
 

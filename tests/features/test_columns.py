@@ -3,6 +3,7 @@ import polars as pl
 import pytest
 from toy import reviews, tickets
 
+from recurra.data.grouping import group_rows
 from recurra.data.reading import read_table
 from recurra.errors import DataError, SettingsError
 from recurra.features.columns import choose_columns
@@ -96,3 +97,25 @@ def test_a_continuous_target_is_sent_to_regress():
 def test_contradictions_are_refused(options):
     with pytest.raises(SettingsError):
         choose(REVIEWS, **options)
+
+
+def test_a_long_table_loses_its_row_numbers_and_its_copy_of_the_target():
+    units = np.repeat(np.arange(40), 5)
+    frame = pl.DataFrame({"unit": units, "n": np.arange(ROWS), "x": random.normal(size=ROWS), "copy": units < 20})
+    table = group_rows(read_table(frame.with_columns(label=pl.col("copy").cast(pl.Int8))), "unit", None, ["label"])
+    assert choose_columns(table, Settings(), ["label"], "label").inputs == {"x": "number"}
+
+
+def test_a_copy_of_a_multi_label_target_is_a_leak():
+    assert "tags" not in choose(tickets(), ["topics"]).inputs
+
+
+def test_status_codes_are_symbols_and_spaced_thousands_a_number():
+    codes = [" ".join(random.choice(["200", "404", "500"], 4)) for _ in range(ROWS)]
+    prices = [f"{value:,}".replace(",", " ") for value in random.integers(10**5, 10**8, ROWS)]
+    frame = REVIEWS.select("label", codes=pl.Series(codes), price=pl.Series(prices))
+    assert choose(frame).inputs == {"codes": "text", "price": "number"}
+
+
+def test_a_label_in_brackets_is_one_label():
+    assert choose(REVIEWS.select("text", label=pl.format("[{}]", "label"))).targets == {"label": "label"}

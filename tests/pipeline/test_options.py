@@ -11,8 +11,9 @@ from toy import TINY, reviews
 
 import recurra
 from recurra.errors import ModelError, SettingsError
+from recurra.pipeline import whole
 from recurra.pipeline.batches import WholeLoss
-from recurra.training import trainer
+from recurra.training import clock, trainer
 
 DATA = reviews(100)
 BASE = TINY | {"epochs": 2, "refit": False}
@@ -144,3 +145,24 @@ def test_an_interrupted_run_saves_a_model_and_resumes_to_the_same_weights(tmp_pa
     assert next(steps) < 4 * 10 + 4 * 13 + 15
     np.testing.assert_equal(resumed.engine.weights(), unbroken.engine.weights())
     assert not (tmp_path / ".resume").exists()
+
+
+def test_a_refit_that_runs_out_of_time_does_not_replace_the_validated_model(monkeypatch):
+    fit_inputs, calls = whole.fit_inputs, itertools.count()
+
+    def stalling(*args):
+        if next(calls):
+            monkeypatch.setattr(clock, "compile_seconds", lambda: -1e6)
+        return fit_inputs(*args)
+
+    monkeypatch.setattr(whole, "fit_inputs", stalling)
+    model = recurra.train("classify", DATA, **BASE | {"refit": True, "time_limit": 1000})
+    assert not model.record["training"]["refit"]
+    np.testing.assert_array_equal(model.predict(DATA)["label_prob"], probabilities(time_limit=1e7))
+
+
+def test_a_mistyped_command_leaves_an_interrupted_run_resumable(tmp_path):
+    (tmp_path / ".resume").mkdir()
+    with pytest.raises(recurra.DataError):
+        recurra.train("classify", tmp_path / "typo.csv", out=tmp_path)
+    assert (tmp_path / ".resume").exists()

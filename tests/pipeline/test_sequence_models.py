@@ -5,7 +5,7 @@ import soundfile
 from toy import TINY, metric, waves
 
 import recurra
-from recurra.errors import SettingsError
+from recurra.errors import DataError, SettingsError
 
 OPTIONS = TINY | {"epochs": 25, "learning_rate": 0.02, "refit": False}
 
@@ -73,6 +73,7 @@ def test_clicks_as_a_long_table_and_as_lines_of_symbols():
         model = recurra.train("classify", data, **OPTIONS | {"epochs": 5}, **options)
         assert sorted(model.task.inputs.text.tokenizer.words) == ["/cart", "/home", "/item/1", "/item/2"]
         assert metric(model.validation, "label") == 1
+        assert model.predict(["/home /cart", "/home /item/1 /home"])["label_pred"].to_list() == [True, False]
 
 
 def test_speech_from_class_folders_at_mixed_rates(tmp_path):
@@ -92,3 +93,9 @@ def test_speech_from_class_folders_at_mixed_rates(tmp_path):
 def test_text_options_are_refused_without_text():
     with pytest.raises(SettingsError, match="--tokens does not apply"):
         recurra.train("classify", waves(), tokens="char")
+
+
+def test_an_array_with_more_channels_is_refused():
+    model = recurra.train("classify", waves(), epochs=1, **TINY)
+    with pytest.raises(DataError, match="3 channels, and the model was trained on 2"):
+        model.predict(np.zeros((2, 12, 3)))

@@ -79,7 +79,7 @@ def test_several_inputs_and_targets_with_some_targets_missing():
         pl.when(pl.int_range(400) % 4 != index).then(name)
         for index, name in enumerate(["priority", "department", "cost"])
     ]
-    model = train(data.with_columns(gaps), target=targets, epochs=20, learning_rate=0.01)
+    model = train(data.with_columns(gaps), input=data.columns[:5], target=targets, epochs=20, learning_rate=0.01)
     scores = model.evaluate(tickets(100, seed=1))["targets"]
     for part in ("metrics", "network"):
         assert min(scores[name][part]["accuracy"] for name in targets[:3]) > 0.9
@@ -173,7 +173,7 @@ def test_long_documents_are_read_whole_unless_cut(model, capsys):
     assert model.predict(["film " * 20_000 + word for word in ("great", "awful")])["label_prob"].n_unique() == 2
     cut = train(reviews(), max_length=8, epochs=1, blend=False)
     assert cut.predict(["film " * 8 + word for word in ("great", "awful")])["label_prob"].n_unique() == 1
-    assert "2 of 2 rows are longer than --max-length 8" in capsys.readouterr().err
+    assert "2 of 2 rows have over 8 steps" in capsys.readouterr().err
 
 
 def test_vectors_carry_meaning_to_words_that_training_never_saw(tmp_path):
@@ -223,3 +223,53 @@ def test_init_from_keeps_what_was_learned_and_adds_a_class(model_folder):
 def test_data_that_cannot_be_learned_from(data, message):
     with pytest.raises(DataError, match=message):
         train(data)
+
+
+def test_init_from_never_validates_on_rows_that_the_parent_saw(tmp_path):
+    noise = reviews(300).with_columns(pl.col("label").shuffle(0))
+    train(noise[:200], epochs=1, out=tmp_path)
+    continued = recurra.train("classify", noise, init_from=tmp_path, epochs=1, refit=False, threads=1, quiet=True)
+    assert continued.validation["rows"] == pytest.approx(20, abs=2)
+
+
+def test_init_from_keeps_a_numbers_level_when_the_new_rows_have_another_mean(tmp_path):
+    data = reviews().select("text", price=pl.when(pl.col("label") == "pos").then(9.0).otherwise(1.0))
+    parent = train(data, "regress", target="price", epochs=3, out=tmp_path)
+    dearer = pl.concat([data.filter(price=9), data.filter(price=1).head(20)])
+    child = recurra.train("regress", dearer, init_from=tmp_path, learning_rate=1e-12, epochs=1, threads=1, quiet=True)
+
+    def raw_prices(model):
+        batch = model.task.inputs.encode(None, {"text": ["great", "awful"]}).batch(np.arange(2))
+        return model.task.fields[0].estimates(model.engine.run(batch)["network"])
+
+    np.testing.assert_allclose(raw_prices(child), raw_prices(parent), atol=1e-3)
+
+
+def test_blank_comments_do_not_make_duplicates_of_different_rows():
+    data = tickets().select("amount", "plan", "priority", comment=pl.when(pl.int_range(300) < 9).then("title"))
+    assert train(data, target="priority", epochs=1).validation["rows"] == 60
+
+
+def test_a_blank_multi_label_cell_is_missing_beside_another_target():
+    data = tickets().with_columns(pl.when(pl.int_range(300) % 2 == 0).then("topics"))
+    assert train(data, target=["topics", "priority"], epochs=1).evaluate(data)["targets"]["topics"]["rows"] == 150
+    assert train(data, target="topics", input="tags", epochs=1).evaluate(data)["targets"]["topics"]["rows"] == 300
+
+
+def test_pandas_keeps_an_earlier_prediction_and_gets_float_labels_back():
+    frame = pd.DataFrame({"text": reviews()["text"].to_list(), "label": (reviews()["label"] == "pos").to_numpy() * 1.0})
+    frame.loc[0, "label"] = np.nan
+    predicted = train(frame, epochs=2).predict(frame.assign(label_pred="mine"))
+    assert (predicted["label_pred"] == frame["label"])[1:].all()
+    assert (predicted["label_pred_old"] == "mine").all()
+
+
+def test_the_positive_class_can_be_named(reviews_file):
+    model = train(reviews_file, epochs=1, positive="neg", threshold=0)
+    assert model.validation["targets"]["label"]["positive"] == "neg"
+    assert set(model.predict(UNSEEN)["label_pred"]) == {"neg"}
+
+
+def test_validation_labels_must_be_the_training_ones():
+    with pytest.raises(DataError, match="Spell the labels the same way"):
+        train(reviews(), valid=UNSEEN.with_columns(label=1), refit=None)

@@ -12,7 +12,7 @@ from recurra.tasks.readout import Target
 @pytest.mark.parametrize("classes", [2, 5])
 def test_label_scores_equal_scikit_learns(classes):
     random = np.random.default_rng(0)
-    field = Label("y", [str(name) for name in range(classes)], [1] * classes, "text")
+    field = Label("y", [str(name) for name in range(classes)], [1] * classes, "text", 1 if classes == 2 else None)
     truth, estimates = random.integers(0, classes, 300), softmax(random.normal(size=(300, classes)).round())
     decided = field.decide(estimates, [])
     expected = {
@@ -71,7 +71,7 @@ def test_a_few_easy_rows_do_not_make_the_model_certain():
 
 def test_a_rows_cross_fitted_prediction_does_not_use_its_own_answer():
     random = np.random.default_rng(0)
-    field, everywhere = Label("y", ["0", "1"], [20, 20], "text"), np.ones(40, bool)
+    field, everywhere = Label("y", ["0", "1"], [20, 20], "text", 1), np.ones(40, bool)
     raw = {name: random.normal(size=(40, 1)) for name in ("network", "linear")}
 
     def estimates(answers):

@@ -137,3 +137,16 @@ def test_the_callers_random_numbers_are_left_alone():
     before = torch.get_rng_state()
     recurra.fit(module, line_batches(), loss=torch.nn.MSELoss(), epochs=1, quiet=True)
     assert torch.equal(torch.get_rng_state(), before)
+
+
+def test_fit_explains_a_wrong_loss_and_a_spoilt_validation_set():
+    module = line()
+    with pytest.raises(recurra.SettingsError, match="must return"):
+        recurra.fit(module, line_batches(), loss=lambda batch, carry: module(batch[0]).sum())
+    with pytest.raises(recurra.DataError, match="not finite"):
+        recurra.fit(
+            module,
+            line_batches(),
+            [(torch.ones(1, 1), torch.full((1, 1), math.nan))],
+            loss=torch.nn.functional.mse_loss,
+        )

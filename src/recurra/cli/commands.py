@@ -68,8 +68,9 @@ def predict(
 
     if sum(map(bool, (data, text, field))) != 1:
         raise SettingsError("Give one of: a data file, --text TEXT, or --field COL=VALUE for each input.")
-    if unnamed := [entry for entry in field or () if "=" not in entry]:
-        raise SettingsError(f"--field takes COL=VALUE. Got {unnamed[0]!r}.")
+    names = [entry.partition("=")[0] for entry in field or () if "=" in entry]
+    if len(set(names)) != len(field or ()):
+        raise SettingsError("--field takes COL=VALUE, once for each column.")
     check_output(out)
     # Under an ASCII locale, Python leaves the bytes of other scripts undecoded.
     values = [entry.encode(errors="surrogateescape").decode(errors="replace") for entry in text or field or ()]

@@ -7,11 +7,10 @@ from typing import Annotated, Any, Literal, TypeVar, get_args, get_origin
 
 from cyclopts import Group, Parameter
 
-from recurra.settings import Settings
+from recurra.settings import NEGATABLE, Settings
 
 Command = TypeVar("Command", bound=Callable[..., None])
 
-_NEGATABLE = ("bidirectional", "blend", "refit")
 _GROUP_NAMES = dict.fromkeys(option.metadata["group"] for option in fields(Settings))
 _GROUPS = {name: Group(name, sort_key=place) for place, name in enumerate(_GROUP_NAMES)}
 
@@ -25,7 +24,7 @@ def with_settings(names: Collection[str] | None = None) -> Callable[[Command], C
         for option in fields(Settings):
             if names is None or option.name in names:
                 annotation, text = _as_parsed(option.type, option.metadata["help"])
-                negative = None if option.name in _NEGATABLE else ()
+                negative = None if option.name in NEGATABLE else ()
                 parameter = Parameter(help=text, group=_GROUPS[option.metadata["group"]], negative=negative)
                 parameters.append(
                     inspect.Parameter(

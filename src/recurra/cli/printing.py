@@ -25,7 +25,10 @@ def print_scores(scores: dict[str, Any], title: str, *, details: bool) -> None:
         parts = scores_by_part(report)
         metrics = _shown_metrics(report)
         rows = [[name, *(format_score(values.get(metric)) for metric in metrics)] for name, values in parts.items()]
-        _print_table(f"{title} for {column!r}, {report['rows']:,} rows", ["", *metrics], rows)
+        about = (
+            f" (precision and recall of {report['positive']!r})" if "positive" in report and "recall" in metrics else ""
+        )
+        _print_table(f"{title} for {column!r}, {report['rows']:,} rows{about}", ["", *metrics], rows)
         if details and "classes" in report:
             rows = [
                 [name, *(format_score(row[key]) for key in ("precision", "recall", "f1")), f"{row['support']:,}"]

@@ -35,6 +35,7 @@ class NgramBag:
         units = {
             "syllables": [("char", [1, 2, 3], 1.0), ("word", [1, 2], 0.5)],
             "words": [("char", [4] if long_texts else [3, 4, 5], 1.0), ("word", [1, 2, 3], 1.0)],
+            "letters": [("char", [1, 2, 3, 4, 5], 1.0)],
             "symbols": [("symbol", [1, 2, 3], 1.0)],
         }[script]
         bags = []

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 import polars as pl
 
+from recurra.data.cells import flatten
 from recurra.data.table import Table, listing
 from recurra.data.values import as_labels, as_numbers, as_text, is_numeric, is_time
 from recurra.errors import DataError, SettingsError
@@ -16,8 +17,10 @@ from recurra.notes import note
 from recurra.settings import Settings
 
 _ID_NAME = re.compile(
-    r"(?i:^(unnamed: ?\d+|index|idx|no\.?|#|row.*|file(name)?|번호|순번)$|(^|[\W_])(uu|gu)?id$|번호$)|[a-z]I[dD]$"
+    r"(?i:^(unnamed: ?\d+|index|idx|no\.?|#|row(_?(name|no|num(ber)?))?|file(name)?|순번)$|(^|[\W_])(uu|gu)?id$)"
+    r"|번호$|[a-z]I[dD]$"
 )
+_TEXT_NAME = re.compile(r"(?i)text|title|subject|body|comment|review|message|sentence|제목|내용|본문|리뷰|댓글|문장")
 _SOUND_FILE = r"(?i)\.(wav|flac|ogg|mp3|aiff?)$"
 _SAMPLE_ROWS = 20_000
 
@@ -54,11 +57,10 @@ def choose_columns(table: Table, settings: Settings, targets: list[str], target_
             inputs[name] = kind
     _settle_sequences(sample, inputs, asked)
     for name, kind in list(inputs.items()) if not named else ():
-        if kind in ("label", "number") and table.frame[name].dtype != pl.List:
-            for target in targets:
-                if gives_away(sample, name, kind, target, chosen[target]):
-                    left_out[name] = f"it alone gives {target!r} away"
-                    inputs.pop(name, None)
+        for target in targets:
+            if gives_away(sample, name, kind, target, chosen[target]):
+                left_out[name] = f"it alone gives {target!r} away"
+                inputs.pop(name, None)
     for name, reason in left_out.items():
         note(f"Left out {name!r}: {reason}. To use it, name it with --input.")
     if unused := [name for name in asked if name not in inputs and name not in targets]:
@@ -93,7 +95,10 @@ def _target_kind(table: Table, name: str, usual: str, targets: int) -> str:
 
 def _input_kind(table: Table, name: str) -> str:
     if is_numeric(table, name):
-        return "number"
+        # 404 200 200 could be one number with spaces between its thousands, but not in every cell.
+        codes = table.frame[name].drop_nulls()
+        is_codes = codes.dtype == pl.String and codes.str.contains(r"^\d{3}( \d{3})*$").all()
+        return "text" if is_codes and codes.str.contains(" .* ").any() else "number"
     cells = as_labels(table, name).drop_nulls()
     if cells.dtype == pl.List:
         items = cells.explode(empty_as_null=False).drop_nulls()
@@ -110,6 +115,8 @@ def _input_kind(table: Table, name: str) -> str:
         parts = cells.str.split(separator).explode().str.strip_chars()
         if parts.n_unique() <= len(parts) / 5 and int(parts.str.count_matches(r"\S+").sum()) <= 2 * len(parts):
             return "multi-label"
+    if words > 1 and _TEXT_NAME.search(name):
+        return "text"
     distinct = cells.n_unique() / len(cells)
     return "label" if (distinct <= 0.2 and words <= 3) or (distinct <= 0.5 and words == 1) else "text"
 
@@ -117,7 +124,7 @@ def _input_kind(table: Table, name: str) -> str:
 def _unusable(table: Table, name: str, kind: str) -> str | None:
     cells = as_text(table, name)
     is_list = cells.dtype == pl.List
-    values = cells.explode(empty_as_null=False) if is_list else cells
+    values = flatten(cells)
     filled = values.drop_nulls()
     if filled.is_empty():
         return "it is empty"
@@ -127,7 +134,7 @@ def _unusable(table: Table, name: str, kind: str) -> str | None:
         return None
     if is_time(table, name):
         return "it holds dates"
-    if is_list:
+    if is_list and table.group is None:
         return None
     distinct = filled.n_unique() / len(filled)
     one_word = kind == "number" or not filled.str.contains(r"\s").any()
@@ -135,9 +142,9 @@ def _unusable(table: Table, name: str, kind: str) -> str | None:
         return "it is an id"
     if distinct == 1 and len(filled) >= 10 and one_word:
         if kind == "number":
-            numbers = as_numbers(table, name).drop_nulls().to_numpy()
-            counts_up = (numbers % 1 == 0).all() and (np.diff(numbers) > 0).all()
-            return "it is an id" if counts_up else None
+            numbers = flatten(as_numbers(table, name)).drop_nulls().to_numpy()
+            counts_up = (np.diff(numbers) > 0).all() or np.ptp(numbers) == len(numbers) - 1
+            return "it is an id" if counts_up and (numbers % 1 == 0).all() else None
         if filled.str.contains(r"^[[:alpha:]_-]{0,12}[0-9a-fA-F_-]+$").all() and filled.str.contains(r"\d").sum():
             return "it is an id"
     return None
@@ -150,8 +157,6 @@ def _settle_sequences(table: Table, inputs: dict[str, str], asked: dict[str, str
     if not any(inputs[name] == "number" for name in per_step):
         # Events with no sensor beside them are symbols, which have an embedding and n-grams.
         inputs |= {name: "text" for name in guessed if name in per_step}
-    if not per_step and not {"text", "audio"} & set(inputs.values()) and guessed:
-        # Short texts that repeat look like labels, but something must be the sequence.
-        wordiest = max(guessed, key=lambda name: as_text(table, name).n_unique())
-        if len(inputs) == 1 or as_text(table, wordiest).cast(pl.String, strict=False).str.contains(" ").any():
-            inputs[wordiest] = "text"
+    if len(inputs) == len(guessed) == 1:
+        # Short texts that repeat look like labels, but a lone input is what the user means the model to read.
+        inputs[guessed[0]] = "text"

@@ -12,8 +12,8 @@ from recurra.sequences import slices_within
 
 # Small enough for a corpus's working arrays to stay in the processor's cache.
 _CHUNK_CHARACTERS = 1 << 16
-# Stored models depend on these two: changing either changes every n-gram's id.
-_BASE, _MIX = 0x9E3779B97F4A7C15, np.uint64(0xD6E8FEB86659FD93)
+# Stored models depend on these: changing one changes every n-gram's id.
+_BASE, _MIX, _SALT = 0x9E3779B97F4A7C15, np.uint64(0xD6E8FEB86659FD93), np.uint64(0xC2B2AE3D27D4EB4F)
 
 _SPACE, _LETTER, _SYMBOL, _JOINER = 1, 2, 3, 4
 _classes = np.zeros(0x110000, np.uint8)  # filled as characters are met
@@ -96,11 +96,11 @@ class Corpus:
     def strings(self, spans: Spans) -> list[str]:
         return [self.text[start:end] for start, end in zip(spans.starts.tolist(), spans.ends.tolist(), strict=True)]
 
-    def hashes(self, starts: np.ndarray | slice, ends: np.ndarray | slice, salt: int) -> np.ndarray:
+    def hashes(self, starts: np.ndarray | slice, ends: np.ndarray | slice, salt: int | np.ndarray) -> np.ndarray:
         """A stable 32-bit hash of each span's lower-cased characters. `salt` keeps kinds of n-gram apart."""
         sums, inverse_powers = self._prefix_sums
         hashed = (sums[ends] - sums[starts]) * inverse_powers[starts]
-        hashed += np.uint64(salt * _BASE**3 % 2**64 + salt)
+        hashed += np.array(salt, np.uint64, ndmin=1) * _SALT
         hashed *= _MIX
         return (hashed >> np.uint64(32)).astype(np.uint32)
 

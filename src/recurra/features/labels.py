@@ -16,6 +16,7 @@ from recurra.scoring.mixing import Loss, sigmoid, softmax
 from recurra.stored import stored
 
 UNSEEN = "(not in training)"
+_NUMBER_TYPES = {"integer": pl.Int64, "float": pl.Float64}
 _POSITIVE_NAMES = ("1", "true", "yes", "y", "positive", "pos", "긍정", "예")
 
 
@@ -49,7 +50,8 @@ class Label:
     column: str
     classes: list[str]
     counts: list[int]
-    dtype: str  # what predictions come back as: text, integer or boolean
+    dtype: str  # what predictions come back as: text, integer, float or boolean
+    positive: int | None  # of two classes, the one that precision, recall and `--threshold` are about
 
     kind: ClassVar[str] = "label"
     constant_name: ClassVar[str] = "most_frequent"
@@ -57,8 +59,13 @@ class Label:
     @classmethod
     def fit(cls, table: Table, column: str, most: int | None = None) -> Self:
         source = table.frame[column].dtype
-        dtype = "boolean" if source == pl.Boolean else "integer" if source.is_integer() else "text"
-        return cls(column, *count_labels(read_labels(table, column), most), dtype)
+        kinds = {"boolean": source == pl.Boolean, "integer": source.is_integer(), "float": source.is_float()}
+        classes, counts = count_labels(read_labels(table, column), most)
+        positive = None
+        if len(classes) == 2:
+            named = [index for index, name in enumerate(classes) if name.lower() in _POSITIVE_NAMES]
+            positive = named[0] if named else int(counts[1] <= counts[0])
+        return cls(column, classes, counts, next((name for name in kinds if kinds[name]), "text"), positive)
 
     def entries(self, table: Table) -> Sparse:
         ids = label_ids(read_labels(table, self.column), self.classes)
@@ -68,14 +75,6 @@ class Label:
     @property
     def input_width(self) -> int:
         return max(1, len(self.classes))
-
-    @property
-    def positive(self) -> int | None:
-        """Of two classes, the one that precision, recall and `--threshold` are about: the yes, or else the rarer."""
-        if len(self.classes) != 2:
-            return None
-        named = [index for index, name in enumerate(self.classes) if name.lower() in _POSITIVE_NAMES]
-        return named[0] if named else int(self.counts[1] <= self.counts[0])
 
     @property
     def loss(self) -> Loss:
@@ -112,7 +111,7 @@ class Label:
         """The predicted class is the one furthest above its cutoff; no cutoffs means the likeliest."""
         if threshold is not None and self.positive is not None:
             return [threshold if index == self.positive else 1 - threshold for index in range(2)]
-        if metric not in ("macro_f1", "f1", "balanced_accuracy"):
+        if metric not in ("macro_f1", "f1", "balanced_accuracy") or not len(estimates):
             return []
 
         def expected_score(cutoffs: list[float]) -> float:
@@ -141,6 +140,7 @@ class Label:
         names = self.classes + [UNSEEN] * int(truth.max() == len(self.classes))
         matrix = np.bincount(truth * len(names) + decided, minlength=len(names) ** 2).reshape(len(names), -1)
         return {
+            **({} if self.positive is None else {"positive": self.classes[self.positive]}),
             "classes": Counts.of_labels(truth, decided, len(names)).per_class(names),
             "confusion": {"labels": names, "matrix": matrix.tolist()},
         }
@@ -148,7 +148,7 @@ class Label:
     def output(self, estimates: np.ndarray, decided: np.ndarray, *, all_probs: bool) -> list[pl.Series]:
         classes = pl.Series(f"{self.column}_pred", self.classes)
         if self.dtype != "text":
-            classes = classes == "True" if self.dtype == "boolean" else classes.cast(pl.Int64)
+            classes = classes == "True" if self.dtype == "boolean" else classes.cast(_NUMBER_TYPES[self.dtype])
         chosen = pl.Series(f"{self.column}_prob", rounded(estimates[np.arange(len(decided)), decided]))
         return [classes.gather(decided), chosen, *each_probability(self.column, self.classes, estimates, all_probs)]
 

@@ -13,10 +13,20 @@ _ERROR_LEFT = 0.02
 
 def gives_away(table: Table, column: str, kind: str, target: str, target_kind: str) -> bool:
     """Whether each row's target is told by the next row in order of `column`, which never sees its own answer."""
+    cells = table.frame[column]
+    per_step = cells.dtype == pl.List and kind != "multi-label"
+    if per_step and (table.group is None or (cells.list.drop_nulls().list.n_unique() > 1).any()):
+        return False
+    if (kind in ("text", "audio") and not per_step) or (kind == "multi-label" and target_kind != kind):
+        return False
 
     def read(name: str, name_kind: str) -> pl.Series:
         values = as_numbers(table, name) if name_kind == "number" else as_labels(table, name)
-        return values.list.sort().list.join(",") if values.dtype == pl.List else values
+        if values.dtype != pl.List:
+            return values
+        return (
+            values.list.sort().list.join(",") if name_kind == "multi-label" else values.list.drop_nulls().list.first()
+        )
 
     rows = pl.DataFrame({"key": read(column, kind), "answer": read(target, target_kind)}).drop_nulls("answer")
     if len(rows) < _FEWEST_ROWS or rows["answer"].n_unique() < 2:

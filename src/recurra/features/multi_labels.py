@@ -22,7 +22,7 @@ _SEPARATORS = (",", ";", "|")
 def find_separator(cells: pl.Series) -> str | None:
     """What joins the labels in a cell, if the parts recur more than whole cells do. `Health, Beauty` is one label."""
     distinct = cells.drop_nulls().unique()
-    if distinct.str.contains(r"^\[.*\]$").all():
+    if distinct.str.contains(r"^\[.*\]$").all() and (_split(distinct, ",").list.len() != 1).any():
         return ","
     for separator in _SEPARATORS:
         joined = distinct.filter(distinct.str.contains(separator, literal=True))
@@ -55,6 +55,7 @@ class MultiLabel:
     counts: list[int]
     rows: int
     separator: str
+    blank_is_missing: bool  # or else a blank cell is a row with no label
 
     kind: ClassVar[str] = "multi-label"
     loss: ClassVar[Loss] = "binary"
@@ -63,13 +64,19 @@ class MultiLabel:
     default_metric: ClassVar[str] = "macro_f1"
 
     @classmethod
-    def fit(cls, table: Table, column: str, most: int | None = None) -> Self:
+    def fit(cls, table: Table, column: str, most: int | None = None, *, blank_is_missing: bool = False) -> Self:
         cells, separator = as_labels(table, column), ","
         if cells.dtype != pl.List:
             used = [mark for mark in (*_SEPARATORS, " ") if cells.str.contains(mark, literal=True).any()]
             separator = find_separator(cells) or next(iter(used), separator)
         lists = _read_lists(table, column, separator)
-        return cls(column, *count_labels(_items(lists), most), lists.count(), separator)
+        return cls(
+            column,
+            *count_labels(_items(lists), most),
+            cells.count() if blank_is_missing else len(cells),
+            separator,
+            blank_is_missing,
+        )
 
     def entries(self, table: Table) -> Sparse:
         lists = _read_lists(table, self.column, self.separator)
@@ -87,8 +94,7 @@ class MultiLabel:
         return max(1, self.width)
 
     def truth(self, table: Table) -> Truth:
-        """A blank cell is a row with no label; only a null among real lists is a missing one."""
-        present = _read_lists(table, self.column, self.separator).is_not_null().to_numpy()
+        present = as_labels(table, self.column).is_not_null().to_numpy() | (not self.blank_is_missing)
         return Truth(self.entries(table).dense() > 0, present, present)
 
     def constant_logits(self) -> np.ndarray:

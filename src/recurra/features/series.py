@@ -1,5 +1,6 @@
 """Columns that hold a value for each step, such as sensors, as one sequence of frames."""
 
+import re
 from dataclasses import dataclass, replace
 from typing import ClassVar, Self
 
@@ -20,6 +21,7 @@ MOST_STEP_LABELS = 64
 @dataclass(frozen=True)
 class SeriesInput:
     channels: list[Number | Label]
+    unnamed: int  # how many channels the training arrays had, used or not
 
     kind: ClassVar[str] = "series"
 
@@ -30,7 +32,8 @@ class SeriesInput:
             [
                 Number.fit(steps, column) if kind == "number" else Label.fit(steps, column, MOST_STEP_LABELS)
                 for column, kind in kinds.items()
-            ]
+            ],
+            _unnamed_channels(table),
         )
 
     @property
@@ -43,6 +46,11 @@ class SeriesInput:
 
     def encode(self, table: Table) -> Ragged:
         """Standardised frames, [steps, width]. A gap takes the row's last known value, and is flagged."""
+        if 0 < self.unnamed < _unnamed_channels(table):
+            raise DataError(
+                f"{table.source} has {_unnamed_channels(table)} channels, and the model was trained on {self.unnamed}. "
+                "Give it as [cases, steps, channels], with the same channels."
+            )
         steps, lengths = _steps(table, self.columns)
         row_starts = np.repeat(np.cumsum(lengths) - lengths, lengths)
         blocks = []
@@ -55,6 +63,10 @@ class SeriesInput:
             last_known = np.maximum.accumulate(np.where(missing, row_starts, np.arange(len(values))))
             blocks.append(channel.channels(values[last_known], missing).astype(np.float32))
         return Ragged.from_lengths(np.hstack(blocks), lengths)
+
+
+def _unnamed_channels(table: Table) -> int:
+    return sum(bool(re.fullmatch(r"channel_\d+", name)) for name in table.frame.columns)
 
 
 def _steps(table: Table, columns: list[str]) -> tuple[Table, np.ndarray]:

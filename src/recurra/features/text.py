@@ -15,10 +15,12 @@ from recurra.features.tokenizers import CharTokenizer, Tokenizer, WordTokenizer
 from recurra.sequences import Ragged
 from recurra.stored import stored
 
-# What the text is like: syllables that carry meaning (Hangul, Han, kana), spelled words, or a log's symbols.
-Script = Literal["syllables", "words", "symbols"]
+# What the text is like: syllables that carry meaning (Hangul, Han, kana), spelled words, a log's symbols, or letters
+# with no spaces (names, DNA).
+Script = Literal["syllables", "words", "symbols", "letters"]
 
 _PREFIXES, _SUFFIXES = (3, 4, 6), (2, 3)
+_FIRST_SYLLABLE, _SYLLABLE_COUNT, _FINALS = 0xAC00, 11_172, 28
 _SYLLABLES = r"[\p{Hangul}\p{Han}\p{Hiragana}\p{Katakana}]"
 
 
@@ -29,12 +31,10 @@ class Token(NamedTuple):
 
 
 def read_texts(table: Table, column: str) -> list[str]:
-    """A column's normalised texts. A list of events is read as a line of symbols."""
-    cells = table.frame[column]
-    if isinstance(cells.dtype, pl.List):
-        cells = cells.cast(pl.List(pl.String)).list.eval(pl.element().str.replace_all(r"\s+", "_")).list.join(" ")
-    else:
-        cells = as_text(table, column)
+    """A column's normalised texts. A list, such as a session's events, is read as one line."""
+    cells = as_text(table, column)
+    if cells.dtype == pl.List:
+        cells = cells.list.join(" ")
     return [normalize(text) if text else "" for text in cells.to_list()]
 
 
@@ -47,7 +47,9 @@ def detect_script(texts: Sequence[str]) -> Script:
         return "symbols"
     # A syllable says about as much as three letters.
     syllables = int(sample.str.count_matches(_SYLLABLES).sum())
-    return "syllables" if 3 * syllables > 2 * (int(sample.str.count_matches(r"\p{L}").sum()) - syllables) else "words"
+    if 3 * syllables > 2 * (int(sample.str.count_matches(r"\p{L}").sum()) - syllables):
+        return "syllables"
+    return "letters" if len(words) < 1.2 * len(sample) and 2 * len(distinct) > len(words) else "words"
 
 
 @stored("text")
@@ -108,6 +110,11 @@ def _ngrams(corpus: Corpus, tokenizer: Tokenizer, tokens: Spans) -> Iterator[tup
         first = corpus.row_starts[tokens.rows]
         for size in (2, 3):
             yield corpus.hashes(np.maximum(ends - size, first), ends, salt=0), ends - size >= first
+        # A Hangul syllable without its final consonant, which is often an ending of its own, as in 가, 간, 갈 and 갔.
+        codes = corpus.codes[starts]
+        place = codes - np.uint32(_FIRST_SYLLABLE)  # wraps round below the first
+        for before in (0, 1):
+            yield corpus.hashes(starts - before, starts, salt=codes - place % _FINALS), place < _SYLLABLE_COUNT
         return
     pairs, complete = tokens.with_previous(1)
     yield corpus.hashes(pairs.starts, ends, salt=1), complete

@@ -42,7 +42,10 @@ class CharTokenizer:
             np.add.at(counts, corpus.codes, 1)
         seen = np.flatnonzero(counts)
         commonest = seen[np.argsort(-counts[seen], kind="stable")]
-        return cls("".join(map(chr, commonest[: max(size - 1 - _BYTES, _BYTES // 2)])))
+        least = 1 + _BYTES + min(len(seen), _BYTES // 2)
+        if size < least:
+            note(f"Bytes and the commonest characters need {least} tokens, so the vocabulary grows to that.")
+        return cls("".join(map(chr, commonest[: max(size, least) - 1 - _BYTES])))
 
     @cached_property
     def pieces(self) -> list[str]:

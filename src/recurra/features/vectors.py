@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
+from safetensors import SafetensorError, safe_open
 
 from recurra.data.files import open_file, open_text
 from recurra.errors import DataError, SettingsError, import_extra
@@ -41,7 +42,12 @@ class Vectors:
             raise SettingsError(
                 f"--vectors {source} is no file. Give a text file of vectors, or a Hugging Face name as owner/model."
             )
-        return cls(*_read_model(source))
+        try:
+            return cls(*_read_model(source))
+        except (SafetensorError, json.JSONDecodeError, KeyError) as error:
+            raise DataError(
+                f"--vectors {source} has a damaged tokenizer or weights file. Download it again."
+            ) from error
 
     def tokenizer(self, words: Counter[str], size: int | None) -> WordTokenizer:
         """The source's pieces that training uses, spare ones in the same script, and common words that it lacks."""
@@ -143,8 +149,6 @@ def _fetcher(name: str) -> Callable[[str], Path]:
 
 def _token_table(name: str, weights: Path) -> np.ndarray:
     # Through torch, because NumPy has no bfloat16.
-    from safetensors import safe_open
-
     with safe_open(weights, "pt") as file:
         keys: Sequence[str] = [key for key in file.keys() if _TOKEN_TABLE.search(key)]  # noqa: SIM118
         if not keys:

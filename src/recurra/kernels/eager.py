@@ -1,10 +1,22 @@
-"""When a helper kernel may stand in for plain torch operations."""
+"""When a kernel may be called directly, in place of operations that torch can see."""
 
 import torch
 from torch import Tensor
 
+_PLAIN = {Tensor, torch.nn.Parameter, type(None)}
+
+
+def is_eager(*tensors: Tensor | None) -> bool:
+    """Whether nobody is tracing or intercepting operations."""
+    return (
+        not torch.compiler.is_compiling()
+        and _PLAIN.issuperset(map(type, tensors))
+        and not torch._C._len_torch_dispatch_stack()
+        and not torch._C._len_torch_function_stack()
+        and not torch._C._is_tracing()
+    )
+
 
 def runs_eagerly_on_cpu(x: Tensor) -> bool:
     """Whether `x` is real float32 memory, and nothing is tracing the code that uses it."""
-    traced = torch.compiler.is_compiling() or torch.jit.is_tracing() or torch._C._are_functorch_transforms_active()
-    return not traced and x.is_cpu and x.dtype == torch.float32
+    return is_eager(x) and not torch._C._are_functorch_transforms_active() and x.is_cpu and x.dtype == torch.float32

@@ -15,6 +15,7 @@ from torch import Tensor
 from recurra.kernels import reference
 from recurra.kernels.arguments import Layer, check_layer, check_tensor
 from recurra.kernels.cells import CELLS
+from recurra.kernels.eager import is_eager
 
 # A back end is a module with `forward`, `backward` and `saved_size`, imported on first use.
 _BACKENDS = {"cpu": "recurra.kernels.cpu.layer", "cuda": "recurra.kernels.gpu.layer"}
@@ -22,7 +23,6 @@ _LAYER = (
     "Tensor x, Tensor[] weights, Tensor? h, Tensor? c, Tensor? lengths, Tensor? mask, "
     "str cell, bool bidirectional, bool batch_first"
 )
-_PLAIN = {Tensor, torch.nn.Parameter, type(None)}
 
 # `torch.library.custom_op` would import the whole compiler, which takes most of a second.
 _library = torch.library.Library("recurra", "FRAGMENT")
@@ -38,20 +38,10 @@ _layer_backward = torch.ops.recurra.layer_backward.default
 
 def run(layer: Layer) -> list[Tensor]:
     """Like `reference.run`, on the fused back end of the tensors' device."""
-    if not _is_eager(layer.x, layer.h, layer.c, layer.lengths, layer.mask, *layer.weights):
+    # The dispatcher is a third of a small call.
+    if not is_eager(layer.x, layer.h, layer.c, layer.lengths, layer.mask, *layer.weights):
         return _layer(*layer)
     return _differentiate(layer, True) or _forward(layer, False)
-
-
-def _is_eager(*tensors: Tensor | None) -> bool:
-    """Whether nobody is tracing or intercepting ops. Then the dispatcher, a third of a small call, can be skipped."""
-    return (
-        not torch.compiler.is_compiling()
-        and _PLAIN.issuperset(map(type, tensors))
-        and not torch._C._len_torch_dispatch_stack()
-        and not torch._C._len_torch_function_stack()
-        and not torch._C._is_tracing()
-    )
 
 
 @cache
@@ -110,7 +100,7 @@ class _Differentiable(torch.autograd.Function):
         if torch.is_grad_enabled():
             return None, *_differentiable_gradients(layer, d_results)
         args = saved, *(*d_results, None)[:3], need_x
-        gradients = iter(_backward(layer, *args) if _is_eager(saved, *d_results) else _layer_backward(*args, *layer))
+        gradients = iter(_backward(layer, *args) if is_eager(saved, *d_results) else _layer_backward(*args, *layer))
         return None, *(None if tensor is None else next(gradients) for tensor in _differentiated(layer, need_x))
 
 

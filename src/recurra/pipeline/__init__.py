@@ -48,6 +48,7 @@ def train(task: str, data: Any, valid: Any, settings: Settings, parent: Model | 
         if writer:
             writer.save(model.contents())
             if interrupted:
+                writer.mark_interrupted()
                 warn(f"Interrupted. The best model so far is in {writer.path}; --resume continues the run.")
             else:
                 writer.clear_resume_state()

@@ -16,6 +16,9 @@ from recurra.networks.losses import summed_loss
 from recurra.networks.whole import Batch, Embedded, WholeNetwork
 from recurra.tasks.whole import output_slices
 
+# The push goes to the few steps that decide, so past this length it must not grow with the row.
+_PUSHED_STEPS = 24
+
 
 def with_targets(encoded: Encoded, fields: Sequence[Field], truths: Sequence[Truth]) -> Encoded:
     """Each target as the loss takes it, beside a weight of zero for the rows that lack it."""
@@ -81,5 +84,6 @@ class WholeLoss:
         pushed = []
         for (steps, lengths), gradient in zip(embedded, gradients, strict=True):
             size, slope = (torch.linalg.vector_norm(x, dim=(1, 2), keepdim=True) for x in (steps.detach(), gradient))
+            size *= (_PUSHED_STEPS / lengths.clamp(min=_PUSHED_STEPS)).sqrt()[:, None, None]
             pushed.append((torch.addcmul(steps, gradient, self.adversarial * size / (slope + 1e-20)), lengths))
         return pushed

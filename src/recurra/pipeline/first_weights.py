@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 import torch
+from torch import Tensor
 
 from recurra.architecture import Architecture
 from recurra.features.numbers import Number
@@ -53,21 +54,30 @@ def _inherit(network: WholeNetwork, fields: Sequence[Field], parent: Model) -> N
     weights = {name: torch.from_numpy(array).float() for name, array in parent.engine.weights().items()}
     shared = {name: weight for name, weight in weights.items() if not name.startswith(("head.", "linear."))}
     network.load_state_dict(shared, strict=False)
+    # The bias as one more input, so that an output is one row.
+    head = torch.cat([network.head.weight, network.head.bias[:, None]], dim=1)
+    old_head = torch.cat([weights["head.weight"], weights["head.bias"][:, None]], dim=1)
     before = list(zip(parent.task.fields, output_slices(parent.task.fields), strict=True))
     for field, place in zip(fields, output_slices(fields), strict=True):
         for old, old_place in before:
             if old.kind == field.kind and (old.column == field.column or len(before) == len(fields) == 1):
-                sources = _outputs(old)
-                for name, (row, factor) in _outputs(field).items():
-                    if name in sources:
-                        source, scale = old_place.start + sources[name][0], sources[name][1] / factor
-                        network.head.weight[place.start + row] = weights["head.weight"][source] * scale
-                        network.head.bias[place.start + row] = weights["head.bias"][source] * scale
+                head[place] = _carried_over(field, head[place], old, old_head[old_place])
+    network.head.weight.copy_(head[:, :-1])
+    network.head.bias.copy_(head[:, -1])
 
 
-def _outputs(field: Field) -> dict[str, tuple[int, float]]:
-    """For each class, or the number, the output that speaks for it and by what factor. Two classes share one."""
-    if isinstance(field, Number):
-        return {"": (0, field.scale)}
-    shared = field.width < len(field.classes)
-    return {name: (0, index - 0.5) if shared else (index, 1.0) for index, name in enumerate(field.classes)}
+def _carried_over(field: Field, fresh: Tensor, old: Field, rows: Tensor) -> Tensor:
+    if isinstance(field, Number) or isinstance(old, Number):
+        assert isinstance(field, Number) and isinstance(old, Number)
+        rows = rows * old.scale / field.scale
+        rows[:, -1] += (old.mean - field.mean) / field.scale
+        return rows
+
+    def by_class(outputs: Tensor, classes: list[str]) -> dict[str, Tensor]:
+        """Two classes share one output, the difference of theirs."""
+        shared = len(outputs) < len(classes)
+        return dict(zip(classes, torch.cat([-outputs, outputs]) / 2 if shared else outputs, strict=True))
+
+    known = by_class(fresh, field.classes) | by_class(rows, old.classes)
+    carried = torch.stack([known[name] for name in field.classes])
+    return carried.diff(dim=0) if len(fresh) < len(carried) else carried

@@ -45,6 +45,8 @@ def fit_inputs(run: Run, train: Examples, kinds: dict[str, str]) -> FittedInputs
     settings, table = run.settings, train.table
     if not train.texts:
         settings.refuse(_TEXT_OPTIONS, "to data with no text column")
+    if "audio" not in kinds.values():
+        settings.refuse(["media_dir"], "to data with no audio column")
     if run.parent:
         return FittedInputs(run.parent.task.inputs)
     per_step = {
@@ -92,7 +94,7 @@ def _fit_tokenizer(settings: Settings, texts: list[str], script: Script) -> tupl
         settings.refuse(("tokens", "vocab_size"), "with --tokenizer, which fixes the tokens")
         return SubwordTokenizer.open(settings.tokenizer), vectors
     if tokens is None:
-        usual = "subword" if settings.recipe == "plain" else "char" if script == "syllables" else "word"
+        usual = "subword" if settings.recipe == "plain" else "word" if script == "words" else "char"
         return _tokenizer("word" if script == "symbols" else usual, texts, size, script), vectors
     return _tokenizer(tokens, texts, size, script), vectors
 

@@ -20,6 +20,9 @@ _SHAPE_OPTIONS = ("cell", "hidden_size", "layers", "embedding_size", "bidirectio
 _FIXED_BY_A_PARENT = (*_SHAPE_OPTIONS, "tokens", "vocab_size", "tokenizer", "vectors", "recipe", "input", "ignore")
 _MOST_FLATTENED = 2_000_000
 _STEPS_FOR_FRAMES = 64
+_FEW_ROWS, _LONG_DOCUMENT = 20_000, 200
+# Sequence steps, over all epochs, that keep a small data set to about a minute on two cores.
+_STEPS_TO_SPEND = 3_000_000
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -34,7 +37,7 @@ class Choices:
     merge: Any = "concat"
     pooling: Any = "max"
     max_length: int | None = None
-    dropout: float = 0.25
+    dropout: float = 0.1
     recurrent_dropout: float = 0.0
     token_dropout: float = 0.15
     ngram_dropout: float = 0.4
@@ -47,8 +50,9 @@ class Choices:
     embedding_std: float = 0.05
     embedding_rate: float = 1.0  # times the learning rate
     embedding_decay: float = 0.0
+    embedding_epsilon: float = 1e-5
     adversarial: float = 0.0  # the push on each input, as a share of its norm
-    augment: float = 0.0
+    augment: bool = False
     blend: bool = True
     refit: bool = False
 
@@ -69,6 +73,7 @@ _PLAIN = Choices(
     clip=0.0,
     weight_decay=0.0,
     embedding_std=1.0,
+    embedding_epsilon=1e-8,
     blend=False,
 )
 
@@ -80,16 +85,22 @@ def check_options(run: Run) -> None:
 
 def choose(run: Run, fitted: FittedInputs, encoded: Encoded) -> Choices:
     settings, inputs = run.settings, fitted.inputs
-    choices = _PLAIN if settings.recipe == "plain" else _adapted(inputs, encoded)
-    if fitted.vectors is not None:
-        width = min(128, fitted.vectors.table.shape[1])
-        choices = replace(choices, embedding_size=width, embedding_std=0.2, embedding_rate=0.3)
+    choices = _PLAIN if settings.recipe == "plain" else _adapted(fitted, encoded)
+    if settings.recipe == "plain" and fitted.vectors is not None:
+        choices = replace(choices, embedding_size=fitted.vectors.table.shape[1])
     if run.parent:
         inherited = {name: getattr(run.parent.task.architecture, name) for name in (*_SHAPE_OPTIONS, "max_length")}
-        choices = replace(choices, **inherited, learning_rate=choices.learning_rate / 3, embedding_rate=0.3)
+        choices = replace(choices, **inherited, learning_rate=choices.learning_rate / 3)
+        choices = replace(choices, embedding_rate=1.0, embedding_decay=0.0)
         if choices.pooling == "flatten":
             settings.refuse(["max_length"], "with --init-from, whose model fixes it")
     choices = replace(choices, **{name: value for name, value in settings.given().items() if hasattr(choices, name)})
+    if settings.dropout is not None:
+        tokens, ngrams = min(choices.token_dropout, choices.dropout), min(choices.ngram_dropout, 4 * choices.dropout)
+        choices = replace(choices, token_dropout=tokens, ngram_dropout=ngrams)
+    if not inputs.text and not inputs.frames:
+        unused = {*_SHAPE_OPTIONS, "max_length", "recurrent_dropout"} - {"hidden_size"}
+        settings.refuse(sorted(unused), "to data with no text, sound or series")
     if not choices.bidirectional:
         settings.refuse(["merge"], "to a network with one direction")
     if choices.pooling == "flatten":
@@ -99,21 +110,40 @@ def choose(run: Run, fitted: FittedInputs, encoded: Encoded) -> Choices:
     return choices
 
 
-def _adapted(inputs: Inputs, encoded: Encoded) -> Choices:
-    rows = len(encoded)
-    strides = [_frame_layout(inputs, encoded, index).stride for index in range(len(inputs.frames))]
-    steps = int(encoded.costs.sum()) // max(strides, default=1)
+def _adapted(fitted: FittedInputs, encoded: Encoded) -> Choices:
+    inputs, rows = fitted.inputs, len(encoded)
+    stride = max((_frame_layout(inputs, encoded, index).stride for index in range(len(inputs.frames))), default=1)
+    steps = int(encoded.costs.sum()) // stride
     batch_size = int(np.clip(2 ** round(math.log2(rows) / 2 - 1), 8, 256))
+    batches, few_rows = rows / batch_size, rows < _FEW_ROWS
     if inputs.text is None:
-        updates = 1500
-        epochs = int(np.clip(min(updates * batch_size / rows, 4e6 / steps), 4, 300))
-        return Choices(
-            epochs=epochs, patience=0, batch_size=max(16, batch_size), dropout=0.1, augment=1.0, refit=steps < 300_000
-        )
-    if steps > 1_500_000:
-        return Choices(epochs=4, batch_size=batch_size, learning_rate=4e-3, dropout=0.1)
-    epochs = int(np.clip(600 * batch_size / rows, 6, 40))
-    return Choices(epochs=epochs, patience=max(4, epochs // 3), batch_size=batch_size, refit=steps < 500_000)
+        epochs = int(np.clip(min(1500 / batches, _STEPS_TO_SPEND / steps), 4, 300))
+        return Choices(epochs=epochs, patience=0, batch_size=max(16, batch_size), augment=True, refit=few_rows)
+
+    # Rare n-grams memorise their rows. A table that learns fast and fades within about an epoch keeps only what recurs.
+    choices = Choices(batch_size=batch_size, embedding_rate=3.0, embedding_decay=min(0.5, 300 / batches))
+    if not few_rows:
+        choices = replace(choices, epochs=7, learning_rate=4e-3, embedding_rate=4.0, ngram_dropout=0.45)
+        if steps > _STEPS_TO_SPEND / 2:
+            return _with_vectors(choices, fitted)
+    # An adversarial step costs two, which pays where rows, not time, are what is short.
+    epochs = int(np.clip(min(max(10, 600 / batches), _STEPS_TO_SPEND / steps), 4, 40))
+    choices = replace(choices, epochs=epochs, patience=max(4, epochs // 2), adversarial=0.05)
+    if few_rows:
+        choices = replace(choices, dropout=0.25, adversarial=0.1, refit=True)
+    if steps > _LONG_DOCUMENT * rows:
+        # A few long documents overfit a wider network, and cost the most.
+        choices = replace(choices, hidden_size=32, embedding_size=32, dropout=0.1)
+    return _with_vectors(choices, fitted)
+
+
+def _with_vectors(choices: Choices, fitted: FittedInputs) -> Choices:
+    """Pretrained vectors are kept wide and moved gently, or they would lose what they know."""
+    if fitted.vectors is None:
+        return choices
+    width = min(4 * choices.hidden_size, fitted.vectors.table.shape[1])
+    gentle = replace(choices, embedding_rate=0.1, embedding_decay=0.0, adversarial=choices.adversarial / 10)
+    return replace(gentle, embedding_size=width, embedding_std=0.2, dropout=0.4, token_dropout=0.05, ngram_dropout=0.7)
 
 
 def architecture(
@@ -145,7 +175,7 @@ def regimen(run: Run, choices: Choices) -> Regimen:
         clip=choices.clip,
         patience=choices.patience,
         constant_rate=run.settings.recipe == "plain",
-        paces={"embedding.weight": Pace(choices.embedding_rate, choices.embedding_decay)},
+        paces={"embedding.weight": Pace(choices.embedding_rate, choices.embedding_decay, choices.embedding_epsilon)},
         seed=run.seed,
         precision=run.settings.precision or "float32",
     )

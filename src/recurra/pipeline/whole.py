@@ -29,7 +29,7 @@ from recurra.training.trainer import Trainer
 
 # Kept back from the time limit to calibrate, save and leave the interpreter.
 _CLOSING_SECONDS, _CLOSING_SHARE = 1.2, 0.01
-_SHARE_BEFORE_REFIT = 0.46
+_SHARE_BEFORE_REFIT, _LEAST_SHARE_OF_STEPS = 0.46, 0.8
 
 
 @dataclass(frozen=True)
@@ -60,7 +60,9 @@ def train_whole(run: Run, data: Any, valid_data: Any) -> Trained:
     choices = recipe.choose(run, fitted, train.encoded)
     linear = fit_linear_branch(settings, fitted.inputs, fields, train, valid)
     preparation = now() - started
-    valid = replace(valid, encoded=cut_and_tell(valid.encoded, choices.max_length))
+    if run.writer and not settings.resume:
+        run.writer.clear_resume_state()
+    valid = replace(valid, encoded=valid.encoded.cut(choices.max_length)[0])
 
     deadline = run.deadline.earlier(_CLOSING_SECONDS + _CLOSING_SHARE * (settings.time_limit or 0))
     # By default a second training is only worth it when the first is not left short of time.
@@ -77,6 +79,8 @@ def train_whole(run: Run, data: Any, valid_data: Any) -> Trained:
         if truth.present.any():
             reports[field.column] = target.report(target.cross_fitted(raw, truth, settings.threshold), truth)
     state = fit.state
+    if state.out_of_time:
+        note(f"The time limit left room for {state.step:,} steps, which ended in epoch {state.epoch}.")
     facts = {"rows": len(dataset.train), "epochs": state.epoch, "best_epoch": state.best_epoch, "refit": False}
 
     if refit and dataset.everything and state.best_epoch and run.interruption.signal_number is None:
@@ -87,10 +91,14 @@ def train_whole(run: Run, data: Any, valid_data: Any) -> Trained:
             linear = fit_linear_branch(settings, fitted.inputs, fields, everything, linear.strengths)
             again = replace(choices, epochs=state.best_epoch, patience=0)
             second = _train_network(run, again, fitted, fields, linear, everything, None, metrics, deadline)
-        if run.interruption.signal_number is None and second.state.best_epoch == second.state.epoch:
+        # Nothing validates the second network, so it must have run as planned, and nearly as long as the first.
+        sound = second.state.finished and second.state.best_epoch == second.state.epoch
+        if sound and second.state.step >= _LEAST_SHARE_OF_STEPS * state.history[state.best_epoch - 1]["step"]:
             fit, facts = second, facts | {"rows": len(dataset.everything), "refit": True}
+        else:
+            note("The second training did not run its course, so the validated model is kept.")
 
-    task = WholeTask(dataset.layout, fit.inputs, fit.linear.inputs, targets, fit.architecture)
+    task = WholeTask(dataset.layout, fit.inputs, fit.linear.inputs, targets, fit.architecture, dataset.seen)
     validation = {"rows": len(dataset.valid), "targets": reports}
     return Trained(task, TorchEngine(fit.network), state.history, validation, facts)
 
@@ -151,7 +159,7 @@ def _choose_metrics(fields: list[Field], asked: str | None) -> list[str]:
 def _validate(
     run: Run, engine: TorchEngine, fields: list[Field], metrics: list[str], valid: Rows
 ) -> tuple[float, dict[str, float]]:
-    """Epochs compete on calibrated loss, which is steadier than a count of right answers, unless `--metric` is given."""
+    """Unless `--metric` is given, epochs compete on calibrated loss, which is steadier than right answers."""
     outputs: Arrays = run_in_batches(engine, valid.encoded)
     if not np.isfinite(outputs["network"]).all():
         return np.nan, {}
@@ -178,7 +186,6 @@ def _describe(
         ngrams = f" and {inputs.text.table_size - tokens:,} n-grams" if inputs.text.ngrams else ""
         note(f"Tokens: {tokens:,} {inputs.text.tokenizer.unit}s{ngrams}")
     weights = sum(weight.numel() for name, weight in network.named_parameters() if not name.startswith("linear."))
-    reader = f"{architecture.name}, {architecture.pooling} pooling" if network.readers else "no sequence to read"
-    note(
-        f"Network: {reader}, {weights:,} weights; up to {choices.epochs} epochs of {choices.batch_size} rows a step on {run.device}"
-    )
+    pooling = f", {architecture.pooling} pooling" if network.readers else ""
+    note(f"Network: {architecture.name}{pooling}, {weights:,} weights")
+    note(f"Training: up to {choices.epochs} epochs, {choices.batch_size} rows a step, on {run.device}")

@@ -26,6 +26,8 @@ def fit_mix(loss: Loss, parts: list[np.ndarray], truth: np.ndarray) -> tuple[np.
     every = 1 + parts[0].size // _MOST_CELLS
     terms = np.stack([*parts, np.ones_like(parts[0])], axis=-1)[::every].astype(np.float64)
     prior = np.append(np.full(len(parts), 1 / len(parts)), 0.0)
+    if not len(truth) or (truth == truth[0]).all():
+        return prior[:-1], 0.0  # one answer only would teach the model to always give it
     free = np.ones(len(prior), bool)
     while True:
         weights = np.zeros(len(prior))

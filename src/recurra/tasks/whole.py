@@ -44,31 +44,23 @@ class WholeTask:
     linear_inputs: LinearInputs
     targets: list[Target]
     architecture: Architecture
+    seen: np.ndarray  # a hash of each training row, which `--init-from` must not validate on
 
     @property
     def fields(self) -> list[Field]:
         return [target.field for target in self.targets]
-
-    def check(self) -> None:
-        """Raise `ValueError` if the features do not fit the network, as in a config file that was edited."""
-        network, inputs = self.architecture, self.inputs
-        sizes = [
-            (network.output_width, sum(field.width for field in self.fields)),
-            (network.linear_width, self.linear_inputs.width),
-            (network.field_width, inputs.field_width),
-            (network.table_size, inputs.text.table_size if inputs.text else 0),
-            (network.texts, len(inputs.text_columns)),
-            ([layout.width for layout in network.frames], [frames.width for frames in inputs.frames]),
-        ]
-        if any(built != needed for built, needed in sizes):
-            raise ValueError("its columns do not fit its network")
 
     def read(self, data: Any, options: ReadOptions, *, with_targets: bool) -> Iterator[Table]:
         names = [field.column for field in self.fields]
         options = replace(options, expected=(*self.inputs.kinds, *(names if with_targets else ())))
         if self.layout is None:
             return read_chunks(data, options, BATCH_ROWS)
-        return iter([self.layout.sequences(read_table(data, options), names)])
+        table = read_table(data, options)
+        # Events that were trained from a long table may come as lines of symbols.
+        as_lines = (
+            self.layout.group and not table.find(self.layout.group) and set(self.inputs.kinds.values()) == {"text"}
+        )
+        return iter([table if as_lines and not table.origins[0].name else self.layout.sequences(table, names)])
 
     def with_threshold(self, threshold: float) -> "WholeTask":
         """The same model, deciding at another probability."""
@@ -84,23 +76,17 @@ class WholeTask:
             targets.append(target)
         return replace(self, targets=targets)
 
-    def predict(self, table: Table, engine: Engine, *, all_probs: bool) -> pl.DataFrame:
-        """The table's columns, less those that hold steps, and then the predictions."""
+    def predict(self, table: Table, engine: Engine, *, all_probs: bool) -> tuple[pl.DataFrame, pl.DataFrame]:
+        """The table's columns, less those that hold steps, and the predictions."""
+        if all_probs and all(field.loss == "squared" for field in self.fields):
+            raise SettingsError("--all-probs does not apply to a model that predicts numbers. Leave it out.")
         blends = any("linear" in target.model.sources for target in self.targets)
         columns = []
         for target, raw in zip(self.targets, self._raw_outputs(table, engine, linear=blends), strict=True):
             columns += target.field.output(*target.model.apply(target.field, raw), all_probs=all_probs)
         steps = {table.find(name) for frames in self.inputs.frames for name in frames.columns}
         lists = [name for name, dtype in table.frame.schema.items() if dtype == pl.List]
-        given = table.frame.drop(name for name in lists if name in steps or self.layout)
-        taken = {*given.columns, *(column.name for column in columns)}
-        for column in columns:
-            if column.name in given.columns:
-                earlier = column.name
-                while earlier in taken:
-                    earlier += "_old"
-                given = given.rename({column.name: earlier})
-        return pl.DataFrame([*given, *columns])
+        return table.frame.drop(name for name in lists if name in steps or self.layout), pl.DataFrame(columns)
 
     def evaluate(self, tables: Iterable[Table], engine: Engine) -> dict[str, Any]:
         truths: list[list[Truth]] = [[] for _ in self.targets]
@@ -161,7 +147,7 @@ def by_target(fields: Sequence[Field], outputs: Arrays) -> list[Arrays]:
 def cut_and_tell(encoded: Encoded, max_length: int | None) -> Encoded:
     encoded, cut = encoded.cut(max_length)
     if cut:
-        note(f"{cut:,} of {len(encoded):,} rows are longer than --max-length {max_length:,}; their ends are not read.")
+        note(f"{cut:,} of {len(encoded):,} rows have over {max_length:,} steps; the network skips their ends.")
     return encoded
 
 

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from recurra.kernels.eager import runs_eagerly_on_cpu
 
-_BETAS, _EPSILON = (0.9, 0.999), 1e-8
+_BETAS = (0.9, 0.999)
 # A table with sparse gradients decays as a whole, but only this often, since that touches all of its memory.
 _STEPS_BETWEEN_DECAYS = 32
 
@@ -16,6 +16,7 @@ _STEPS_BETWEEN_DECAYS = 32
 class Pace(NamedTuple):
     rate: float  # times the learning rate
     decay: float
+    epsilon: float = 1e-8
 
 
 class Optimizer:
@@ -59,7 +60,7 @@ class Optimizer:
                     beta1=_BETAS[0],
                     beta2=_BETAS[1],
                     weight_decay=pace.decay,
-                    eps=_EPSILON,
+                    eps=pace.epsilon,
                     amsgrad=False,
                     maximize=False,
                     grad_scale=excess,
@@ -78,11 +79,14 @@ class Optimizer:
         table, key = self.parameters[name], f"{name}.last_step"
         if key not in self.state:
             self.state[key] = torch.zeros(len(table), dtype=torch.int64)
-        rate, decay = rate * self.paces[name].rate, self.paces[name].decay
-        if decay and (step + 1) % _STEPS_BETWEEN_DECAYS == 0:
-            table.detach().mul_(max(0, 1 - rate * decay) ** _STEPS_BETWEEN_DECAYS)
+        pace = self.paces[name]
+        rate *= pace.rate
+        if pace.decay and (step + 1) % _STEPS_BETWEEN_DECAYS == 0:
+            table.detach().mul_(max(0, 1 - rate * pace.decay) ** _STEPS_BETWEEN_DECAYS)
         state = self._moment(name, "square"), self.state[key]
-        update_rows(table, *state, gradient, step=step + 1, rate=rate, beta=_BETAS[1], scale=scale, epsilon=_EPSILON)
+        update_rows(
+            table, *state, gradient, step=step + 1, rate=rate, beta=_BETAS[1], scale=scale, epsilon=pace.epsilon
+        )
 
 
 def _usable(weight: Tensor) -> Tensor:

@@ -1,12 +1,13 @@
 """`fit`: the trainer, for a network of one's own."""
 
+import math
 from collections.abc import Callable, Collection, Iterable, Sized
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from recurra.errors import DataError
+from recurra.errors import DataError, SettingsError
 from recurra.notes import quietly
 from recurra.settings import Settings
 from recurra.training.clock import Deadline, now
@@ -19,7 +20,7 @@ def fit(
     train_batches: Iterable[Any] | Callable[[int], Iterable[Any]],
     valid_batches: Iterable[Any] | None = None,
     *,
-    loss: Loss | torch.nn.Module,
+    loss: Loss | Callable[[Tensor, Tensor], Tensor],
     epochs: int = 10,
     learning_rate: float = 3e-3,
     weight_decay: float = 0.01,
@@ -39,18 +40,23 @@ def fit(
         {"epochs": epochs, "learning_rate": learning_rate, "clip": clip, "patience": patience, "time_limit": time_limit}
     )
     deadline = Deadline() if time_limit is None else Deadline(now() + time_limit)
-    batch_loss = _from_criterion(module, loss) if isinstance(loss, torch.nn.Module) else loss
+    batch_loss = _from_criterion(module, loss) if _is_criterion(loss) else _checked(loss)
     fixed = None if callable(train_batches) else _repeatable(train_batches, "train_batches")
     valid = None if valid_batches is None else _repeatable(valid_batches, "valid_batches")
 
     def batches(epoch: int) -> Collection[Any]:
         return _repeatable(train_batches(epoch), "train_batches") if callable(train_batches) else fixed or ()
 
+    validated: list[bool] = []
+
     def validate() -> tuple[float, dict[str, float]]:
         total, count, carry = 0.0, 0.0, None
         for batch in valid or ():
             batch_total, batch_count, carry = batch_loss(batch, carry)
             total, count = total + float(batch_total), count + float(batch_count)
+        if not math.isfinite(total) and not validated:
+            raise DataError("The loss on valid_batches is not finite. Look for NaN in their inputs and targets.")
+        validated.append(True)
         return total / (count or 1), {"valid_loss": total / (count or 1)}
 
     regimen = Regimen(
@@ -80,7 +86,21 @@ def _repeatable(batches: Any, name: str) -> Collection[Any]:
     return collected
 
 
-def _from_criterion(module: torch.nn.Module, criterion: torch.nn.Module) -> Loss:
+def _is_criterion(loss: Any) -> bool:
+    return isinstance(loss, torch.nn.Module) or getattr(loss, "__module__", "") == "torch.nn.functional"
+
+
+def _checked(loss: Any) -> Loss:
+    def checked(batch: Any, carry: Any) -> Any:
+        result = loss(batch, carry)
+        if not isinstance(result, tuple) or len(result) != 3:
+            raise SettingsError("loss(batch, carry) must return the summed loss, the count, and a carry or None.")
+        return result
+
+    return checked
+
+
+def _from_criterion(module: torch.nn.Module, criterion: Any) -> Loss:
     def loss(batch: Any, carry: None) -> tuple[Tensor, int, None]:
         device = next(module.parameters()).device
         *inputs, target = (part.to(device) if isinstance(part, Tensor) else part for part in batch)

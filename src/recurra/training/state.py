@@ -24,6 +24,7 @@ class State:
     best_epoch: int = 0
     best_score: float | None = None
     finished: bool = False
+    out_of_time: bool = False
     history: list[dict[str, Any]] = field(default_factory=list)
 
 

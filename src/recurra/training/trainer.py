@@ -145,16 +145,15 @@ class Trainer:
             carry = detached(carry)
             if count:
                 (total / count).backward()
-                tally.add(
-                    total.item(), float(count), self._optimizer.step(state.step, state.plan.rate(state.step)).item()
-                )
+                norm = self._optimizer.step(state.step, state.plan.rate(state.step))
+                tally.add(total.item(), float(count), norm.item())
             state.step += 1
             if now() >= min(next_look, self.deadline.at):
                 seconds_a_step = self._fit_plan_to_clock()
                 left = (state.plan.end - state.step) * seconds_a_step
                 shown.show(state.epoch, state.step, state.plan.end, tally.loss, tally.speed, max(0, left))
                 next_look = now() + _SECONDS_BETWEEN_LOOKS
-            cut_short = state.plan.end < self.regimen.epochs * self._steps_an_epoch or state.last_step is not None
+            cut_short = state.out_of_time or state.last_step is not None
             state.finished = cut_short and state.step >= state.plan.end
             if state.finished or not math.isfinite(tally.loss) or self.interruption.signal_number is not None:
                 break
@@ -168,9 +167,9 @@ class Trainer:
             validation = self._validation_seconds or self.validation_cost * self._steps_an_epoch * seconds_a_step
             # One validation ends the last epoch, and the caller scores the best weights once more.
             affordable = state.step + max(0, int((self.deadline.left - 2 * validation) / seconds_a_step))
-            state.plan.end_at(
-                min(affordable, state.last_step or self.regimen.epochs * self._steps_an_epoch), state.step
-            )
+            planned = state.last_step or self.regimen.epochs * self._steps_an_epoch
+            state.out_of_time = affordable < planned
+            state.plan.end_at(min(affordable, planned), state.step)
         return seconds_a_step
 
     def _watch_for_plateau(self) -> None:
