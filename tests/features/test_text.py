@@ -117,6 +117,7 @@ def test_a_bag_holds_the_tf_idf_of_its_ngrams():
     [bag] = NgramBag.fit_all("text", ["a a b", "a c"], "symbols", 1000)
     row = bag.encode(["a a b", "", "zzz"])
     rare, common = np.log(3 / 2) + 1, 1.0
-    expected = np.array([(1 + np.log(2)) * common, rare, rare, rare, rare])  # a; b, a a, a b, a a b
-    assert row.ids.lengths.tolist() == [5, 0, 0]
+    # a; the opening a, as a pair and as a triple; b, a a, a b, the opening a a, and a a b
+    expected = np.array([(1 + np.log(2)) * common, common, common, *[rare] * 5])
+    assert row.ids.lengths.tolist() == [8, 0, 0]
     np.testing.assert_allclose(np.sort(row.values), np.sort(expected / np.linalg.norm(expected)), rtol=1e-3)

@@ -82,5 +82,4 @@ def _ngrams(corpus: Corpus, unit: str, sizes: list[int]) -> Iterator[tuple[np.nd
     else:
         words = corpus.words(split_symbols=unit == "word")
         for size in sizes:
-            spans, complete = words.with_previous(size - 1)
-            yield spans.rows[complete], corpus.hashes(spans.starts, spans.ends, salt=0)[complete]
+            yield words.rows, corpus.phrases(words, size, salt=size)

@@ -56,13 +56,6 @@ class Spans:
     def __getitem__(self, which: np.ndarray) -> "Spans":
         return Spans(self.starts[which], self.ends[which], self.rows[which])
 
-    def with_previous(self, count: int) -> tuple["Spans", np.ndarray]:
-        """Each span stretched back over the `count` before it, and where its row has that many."""
-        earlier = np.arange(len(self.starts)) - count
-        complete = earlier >= 0
-        earlier[~complete] = 0
-        return Spans(self.starts[earlier], self.ends, self.rows), complete & (self.rows[earlier] == self.rows)
-
 
 class Corpus:
     """Normalised texts, each with a space on both sides so that an n-gram can tell the edge of a word."""
@@ -92,6 +85,13 @@ class Corpus:
         apart = ~(letter[1:] & letter[:-1])
         starts, ends = np.flatnonzero(solid[1:] & apart) + 1, np.flatnonzero(solid[:-1] & apart) + 1
         return Spans(starts, ends, self.row_of[starts])
+
+    def phrases(self, spans: Spans, size: int, salt: int) -> np.ndarray:
+        """A hash of the `size` spans that end with each one. Near a row's start, it stands for how the row opens."""
+        earlier = np.arange(len(spans.starts)) - (size - 1)
+        inside = (earlier >= 0) & (spans.rows[np.maximum(earlier, 0)] == spans.rows)
+        starts = np.where(inside, spans.starts[np.maximum(earlier, 0)], self.row_starts[spans.rows])
+        return self.hashes(starts, spans.ends, salt)
 
     def strings(self, spans: Spans) -> list[str]:
         return [self.text[start:end] for start, end in zip(spans.starts.tolist(), spans.ends.tolist(), strict=True)]

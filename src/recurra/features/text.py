@@ -116,8 +116,7 @@ def _ngrams(corpus: Corpus, tokenizer: Tokenizer, tokens: Spans) -> Iterator[tup
         for before in (0, 1):
             yield corpus.hashes(starts - before, starts, salt=codes - place % _FINALS), place < _SYLLABLE_COUNT
         return
-    pairs, complete = tokens.with_previous(1)
-    yield corpus.hashes(pairs.starts, ends, salt=1), complete
+    yield corpus.phrases(tokens, 2, salt=1), np.ones(len(ends), bool)
     if isinstance(tokenizer, WordTokenizer) and not tokenizer.split_symbols:
         return
     yield corpus.hashes(starts, ends, salt=2), ends > starts

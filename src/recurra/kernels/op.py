@@ -99,7 +99,8 @@ class _Differentiable(torch.autograd.Function):
         need_x = ctx.needs_input_grad[1]
         if torch.is_grad_enabled():
             return None, *_differentiable_gradients(layer, d_results)
-        args = saved, *(*d_results, None)[:3], need_x
+        d_output, d_h, d_c = (*d_results, None)[:3]
+        args = saved, d_output, d_h, d_c, need_x
         gradients = iter(_backward(layer, *args) if is_eager(saved, *d_results) else _layer_backward(*args, *layer))
         return None, *(None if tensor is None else next(gradients) for tensor in _differentiated(layer, need_x))
 

@@ -52,23 +52,17 @@ def multiply_tile(typing: Any, size: Any, out: Any, left: Any, right: Any, ahead
                 # A low or narrow tile is bound by its loads, so a prefetch would only be one more.
                 if height > TILE_ROWS // 2 and width == TARGET.panel:
                     with builder.if_then(builder.icmp_signed("!=", coming[1], I64(0))):
-                        _emit_tile(builder, height, width, depth, *operands, coming)
+                        _emit_tile(builder, height, width, depth, operands, coming)
                         builder.branch(done)
-                _emit_tile(builder, height, width, depth, *operands, None)
+                _emit_tile(builder, height, width, depth, operands, None)
                 builder.branch(done)
         builder.position_at_end(done)
 
     return types.none(size, out, left, right, ahead), emit
 
 
-def _emit_tile(
-    builder: Any, height: int, width: int, depth: Any, outs: Any, lefts: Any, rights: Any, ahead: Any
-) -> None:
-    (out, out_row, start, start_row), (left, left_row, left_step), (right, right_step, right_panel) = (
-        outs,
-        lefts,
-        rights,
-    )
+def _emit_tile(builder: Any, height: int, width: int, depth: Any, operands: Any, ahead: Any) -> None:
+    (out, out_row, start, start_row), (left, left_row, left_step), (right, right_step, right_panel) = operands
     cells = [(m, n) for m in range(height) for n in range(width)]
 
     def at(pointer: Any, stride: Any, index: int, lanes: int = 0) -> Any:
