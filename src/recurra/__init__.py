@@ -35,7 +35,7 @@ __all__ = [
 # When another program holds a core, OpenMP's usual 8 ms of spinning makes each step many times slower. This is still
 # longer than the gaps within a step. It counts if torch is imported later, and yields to the user's own choice.
 if "OMP_WAIT_POLICY" not in os.environ:
-    os.environ.setdefault("GOMP_SPINCOUNT", "20000")
+    os.environ.setdefault("GOMP_SPINCOUNT", "60000")
 
 # These import torch or Polars, which `recurra --help` should not wait for.
 _ON_USE = {

@@ -103,7 +103,7 @@ def test_the_vocabulary_grows_for_many_syllables(capsys):
     ("texts", "script"),
     [
         (["생각보다 나쁘지 않았다 good"], "syllables"),
-        (["not as bad as I thought 정말"], "words"),
+        (["not as bad as I thought it would be 정말"], "words"),
         (["ACGTTGCA", "TTGACCAG"], "letters"),
         (["5 22 5 11 9 11 9"] * 9, "symbols"),
         (["page_view add_to_cart /checkout"] * 9, "symbols"),

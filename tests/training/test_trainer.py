@@ -124,7 +124,7 @@ def test_the_decay_ends_as_the_time_does(monkeypatch):
         monkeypatch.setattr(user, "now", lambda: time[0])
 
     def loss(batch, carry):
-        time[0] += 0.1
+        time[0] += 0.1 if time[0] else 5  # the first step loads kernels
         return module(batch[0]).square().sum(), 8, None
 
     history = recurra.fit(module, line_batches(), loss=loss, epochs=100, time_limit=25, learning_rate=1.0, quiet=True)

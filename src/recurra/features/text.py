@@ -19,7 +19,9 @@ from recurra.stored import stored
 # with no spaces (names, DNA).
 Script = Literal["syllables", "words", "symbols", "letters"]
 
-_PREFIXES, _SUFFIXES = (3, 4, 6), (2, 3)
+# Lengths in letters, and in syllables.
+_PREFIXES, _SUFFIXES = ((3, 1), (4, 2), (6, 3)), ((2, 1), (3, 2))
+_FIRST_EAST_ASIAN = 0x2E80
 _FIRST_SYLLABLE, _SYLLABLE_COUNT, _FINALS = 0xAC00, 11_172, 28
 _SYLLABLES = r"[\p{Hangul}\p{Han}\p{Hiragana}\p{Katakana}]"
 
@@ -45,9 +47,9 @@ def detect_script(texts: Sequence[str]) -> Script:
     coded = distinct.str.contains(r"[\d_/]").mean()
     if 4 * len(distinct) < len(words) and (isinstance(coded, float) and coded > 0.5):
         return "symbols"
-    # A syllable says about as much as three letters.
+    # A syllable says about as much as three letters. In a mix, reading by characters harms the other script less.
     syllables = int(sample.str.count_matches(_SYLLABLES).sum())
-    if 3 * syllables > 2 * (int(sample.str.count_matches(r"\p{L}").sum()) - syllables):
+    if 3 * syllables > 0.5 * (int(sample.str.count_matches(r"\p{L}").sum()) - syllables):
         return "syllables"
     return "letters" if len(words) < 1.2 * len(sample) and 2 * len(distinct) > len(words) else "words"
 
@@ -108,8 +110,8 @@ def _ngrams(corpus: Corpus, tokenizer: Tokenizer, tokens: Spans) -> Iterator[tup
     starts, ends = tokens.starts, tokens.ends
     if isinstance(tokenizer, CharTokenizer):
         first = corpus.row_starts[tokens.rows]
-        for size in (2, 3):
-            yield corpus.hashes(np.maximum(ends - size, first), ends, salt=0), ends - size >= first
+        for span in (2, 3):
+            yield corpus.hashes(np.maximum(ends - span, first), ends, salt=0), ends - span >= first
         # A Hangul syllable without its final consonant, which is often an ending of its own, as in 가, 간, 갈 and 갔.
         codes = corpus.codes[starts]
         place = codes - np.uint32(_FIRST_SYLLABLE)  # wraps round below the first
@@ -120,7 +122,10 @@ def _ngrams(corpus: Corpus, tokenizer: Tokenizer, tokens: Spans) -> Iterator[tup
     if isinstance(tokenizer, WordTokenizer) and not tokenizer.split_symbols:
         return
     yield corpus.hashes(starts, ends, salt=2), ends > starts
-    for size in _PREFIXES:
+    in_syllables = corpus.codes[starts] >= _FIRST_EAST_ASIAN
+    for letters, syllables in _PREFIXES:
+        size = np.where(in_syllables, syllables, letters)
         yield corpus.hashes(starts, np.minimum(starts + size, ends), salt=3), ends - starts >= size
-    for size in _SUFFIXES:
+    for letters, syllables in _SUFFIXES:
+        size = np.where(in_syllables, syllables, letters)
         yield corpus.hashes(np.maximum(ends - size, starts), ends, salt=4), ends - starts > size

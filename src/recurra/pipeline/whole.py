@@ -28,7 +28,7 @@ from recurra.training.state import State
 from recurra.training.trainer import Trainer
 
 # Kept back from the time limit to calibrate, save and leave the interpreter.
-_CLOSING_SECONDS, _CLOSING_SHARE = 1.2, 0.01
+_CLOSING_SECONDS, _CLOSING_SHARE = 2.0, 0.01
 _SHARE_BEFORE_REFIT, _LEAST_SHARE_OF_STEPS = 0.46, 0.8
 
 

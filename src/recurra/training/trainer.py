@@ -72,7 +72,8 @@ class Trainer:
         self._steps_an_epoch = len(self.batches(0))
         self._validation_seconds = 0.0
         self._state = state = self._start()
-        self._started, self._first_step = now(), state.step
+        self._started = self._warm = now()
+        self._first_step = state.step
         self._earlier_seconds = state.history[-1]["seconds"] if state.history else 0.0
         last_saved = -math.inf
         with display() as shown, deferred_signals(self.interruption), own_random_numbers(self._device):
@@ -148,6 +149,8 @@ class Trainer:
                 norm = self._optimizer.step(state.step, state.plan.rate(state.step))
                 tally.add(total.item(), float(count), norm.item())
             state.step += 1
+            if state.step == self._first_step + 1:
+                self._warm, next_look = now(), now() + _SECONDS_BETWEEN_LOOKS
             if now() >= min(next_look, self.deadline.at):
                 seconds_a_step = self._fit_plan_to_clock()
                 left = (state.plan.end - state.step) * seconds_a_step
@@ -162,9 +165,13 @@ class Trainer:
     def _fit_plan_to_clock(self) -> float:
         """Move the plan's end to where the time runs out, if that comes first. Returns the seconds a step."""
         state = self._state
-        seconds_a_step = (now() - self._started) / (state.step - self._first_step)
+        # The first step loads the kernels, which says nothing of the others.
+        seconds_a_step = (now() - self._warm) / (state.step - self._first_step - 1 or 1) + 1e-9
         if self.deadline.at < math.inf:
-            validation = self._validation_seconds or self.validation_cost * self._steps_an_epoch * seconds_a_step
+            guess = min(
+                self.validation_cost * self._steps_an_epoch * seconds_a_step, (self.deadline.at - self._warm) / 8
+            )
+            validation = self._validation_seconds or guess
             # One validation ends the last epoch, and the caller scores the best weights once more.
             affordable = state.step + max(0, int((self.deadline.left - 2 * validation) / seconds_a_step))
             planned = state.last_step or self.regimen.epochs * self._steps_an_epoch
@@ -175,7 +182,8 @@ class Trainer:
     def _watch_for_plateau(self) -> None:
         """After `patience` epochs without gain, decay over one more epoch, which often gives the best score."""
         state, patience = self._state, self.regimen.patience
-        if patience and not state.finished and state.last_step is None and state.epoch - state.best_epoch >= patience:
+        shortens = state.last_step is None and (self.regimen.constant_rate or state.epoch + 1 < self.regimen.epochs)
+        if patience and shortens and not state.finished and state.epoch - state.best_epoch >= patience:
             note(f"No gain since epoch {state.best_epoch}: stopping early.")
             state.last_step = min(state.plan.end, state.step + self._steps_an_epoch)
             state.plan.end_at(state.last_step, state.step)
