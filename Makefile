@@ -10,7 +10,7 @@ demo: $(VENV)/installed
 		--text "A wonderful film, I loved it." --text "Not good at all."
 
 test: $(VENV)/installed-dev
-	$(BIN)/pytest -q
+	OMP_WAIT_POLICY=passive $(BIN)/pytest -q --numprocesses 2 --dist loadfile
 
 lint: $(VENV)/installed-dev
 	$(BIN)/ruff check .

@@ -11,6 +11,7 @@ import argparse
 import os
 import statistics
 import time
+import warnings
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -25,6 +26,8 @@ from recurra.features.corpus import normalize
 
 os.environ["KERAS_BACKEND"] = "jax"
 import keras
+
+warnings.filterwarnings("ignore", ".*mask attached")  # Keras, once for each layer
 
 VOCABULARY, EMBEDDING, BATCH = 8000, 128, 64
 # JAX compiles once for each shape, so its batches are padded to these lengths.

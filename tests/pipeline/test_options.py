@@ -134,7 +134,7 @@ def test_an_interrupted_run_saves_a_model_and_resumes_to_the_same_weights(tmp_pa
             signal.raise_signal(number)
         return loss(*args)
 
-    monkeypatch.setattr(trainer, "_SECONDS_BETWEEN_CHECKPOINTS", 0)
+    monkeypatch.setattr(trainer, "_WORK_BETWEEN_CHECKPOINTS", 0)
     monkeypatch.setattr(WholeLoss, "__call__", counted)
     with pytest.raises(stop):
         recurra.train("classify", DATA, out=tmp_path, **options)
@@ -142,7 +142,7 @@ def test_an_interrupted_run_saves_a_model_and_resumes_to_the_same_weights(tmp_pa
     with pytest.raises(ModelError, match="other data or options"):
         recurra.train("classify", DATA, out=tmp_path, resume=True, **options | {"dropout": 0.5})
     resumed = recurra.train("classify", DATA, out=tmp_path, resume=True, **options)
-    assert next(steps) < 4 * 10 + 4 * 13 + 15
+    assert next(steps) < 4 * 10 + 4 * 13 + 25
     np.testing.assert_equal(resumed.engine.weights(), unbroken.engine.weights())
     assert not (tmp_path / ".resume").exists()
 

@@ -28,10 +28,10 @@ def test_the_optimizer_is_adamw_with_clipping(clip):
     groups = [{"params": [theirs.weight], "weight_decay": 0.1}, {"params": [theirs.bias], "weight_decay": 0.0}]
     reference = torch.optim.AdamW(groups, lr=0.05)
     for step, (x, y) in enumerate(line_batches()):
-        for module in (ours, theirs):
-            (module(x) - y).square().mean().backward()
+        (ours(x) - y).square().sum().backward()
+        (theirs(x) - y).square().mean().backward()
         norm = torch.nn.utils.clip_grad_norm_(theirs.parameters(), clip or math.inf)
-        assert_close(optimizer.step(step, 0.05), norm)
+        assert optimizer.step(step, 0.05, len(x)) == pytest.approx(norm.item(), rel=1e-4)
         reference.step()
         reference.zero_grad()
     assert_close(ours.state_dict(), theirs.state_dict(), atol=1e-4, rtol=1e-4)

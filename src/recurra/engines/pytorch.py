@@ -53,7 +53,7 @@ class TorchEngine:
 
 
 def to_tensors(arrays: Arrays, device: torch.device) -> dict[str, Tensor]:
-    return {name: torch.from_numpy(array).to(device) for name, array in arrays.items()}
+    return {name: torch.as_tensor(array, device=device) for name, array in arrays.items()}
 
 
 @torch.no_grad()

@@ -46,17 +46,17 @@ class Pooling(torch.nn.Module):
         lengths = torch.as_tensor(lengths, device=steps.device)
         if lengths.shape != steps.shape[:1]:
             raise ValueError(f"lengths must hold one integer for each of the {len(steps)} rows")
-        filled = (lengths > 0)[:, None]
         if self.kind == "last":
-            return torch.where(filled, self.merge(self._last(steps, lengths)), 0)
+            return _zero_where_empty(self.merge(self._last(steps, lengths)), lengths)
         steps = self.merge(steps)
         if self.kind == "max" and runs_eagerly_on_cpu(steps):
             from recurra.kernels.cpu.pooling import peak_steps
 
-            return torch.where(filled, steps.gather(1, peak_steps(steps, lengths)[:, None]).squeeze(1), 0)
+            peaks = steps.gather(1, peak_steps(steps, lengths)[:, None]).squeeze(1)
+            return peaks if lengths.numpy().all() else _zero_where_empty(peaks, lengths)
         real = (torch.arange(steps.shape[1], device=steps.device) < lengths[:, None])[..., None]
         if self.kind == "max":
-            return torch.where(filled, torch.where(real, steps, -torch.inf).max(dim=1).values, 0)
+            return _zero_where_empty(torch.where(real, steps, -torch.inf).max(dim=1).values, lengths)
         steps = torch.where(real, steps, 0)
         if self.kind == "mean":
             return steps.sum(dim=1) / lengths.clamp(min=1)[:, None]
@@ -76,3 +76,7 @@ class Pooling(torch.nn.Module):
     def merge(self, states: Tensor) -> Tensor:
         """States of both directions side by side, joined as this pooling joins them."""
         return states[..., : self.hidden_size] + states[..., self.hidden_size :] if self.sums_directions else states
+
+
+def _zero_where_empty(pooled: Tensor, lengths: Tensor) -> Tensor:
+    return torch.where((lengths > 0)[:, None], pooled, 0)

@@ -1,5 +1,6 @@
 """AdamW with gradient clipping. Sparse gradients update only their rows."""
 
+import math
 from collections.abc import Mapping
 from typing import NamedTuple
 
@@ -24,80 +25,82 @@ class Optimizer:
 
     def __init__(self, module: torch.nn.Module, *, weight_decay: float, clip: float, own: Mapping[str, Pace]) -> None:
         """`own` gives the parameters that it names a pace of their own. Of the rest, only matrices decay."""
-        self.parameters = {name: weight for name, weight in module.named_parameters() if weight.requires_grad}
-        self.paces = {
-            name: own.get(name, Pace(1.0, weight_decay if weight.dim() > 1 else 0.0))
-            for name, weight in self.parameters.items()
-        }
-        self.clip = clip
+        self._parameters = [
+            (name, weight, own.get(name, Pace(1.0, weight_decay if weight.dim() > 1 else 0.0)))
+            for name, weight in module.named_parameters()
+            if weight.requires_grad
+        ]
+        self._clip = clip
+        self._count, self._divisor = torch.zeros(2, device=next(module.parameters()).device, dtype=torch.float32)
         self.state: dict[str, Tensor] = {}
 
-    def step(self, step: int, rate: float) -> Tensor:
-        """Apply and clear the gradients of `step` (from 0), and return their norm before clipping."""
-        gradients = {name: _usable(weight) for name, weight in self.parameters.items() if weight.grad is not None}
-        values = [gradient._values() if gradient.is_sparse else gradient for gradient in gradients.values()]
-        norm = torch.linalg.vector_norm(torch.stack(torch._foreach_norm(values))).float()
-        excess = (norm / self.clip).clamp_(min=1) if self.clip else None
-        groups: dict[tuple[Pace, torch.dtype], list[str]] = {}
-        for name, gradient in gradients.items():
-            weight = self.parameters[name]
-            weight.grad = None
-            if gradient.is_sparse:
-                self._update_rows(name, gradient, step, rate, 1.0 if excess is None else 1 / excess.item())
+    def step(self, step: int, rate: float, examples: float = 1.0) -> float:
+        """Apply and clear the gradients of `step` (from 0), summed over `examples`. Returns their mean's norm."""
+        groups: dict[tuple[Pace, torch.dtype], list[tuple[Tensor, ...]]] = {}
+        tables, values = [], []
+        for name, weight, pace in self._parameters:
+            gradient, weight.grad = weight.grad, None
+            if gradient is None:
+                continue
+            if gradient.is_sparse and (rows := _distinct_rows(weight, gradient)):
+                tables.append((name, weight, pace, rows))
+                values.append(rows[1])
             else:
-                groups.setdefault((self.paces[name], weight.dtype), []).append(name)
-        count = torch.full((), step + 1.0, device=norm.device)
-        for (pace, _), names in groups.items():
-            with torch.no_grad():
-                torch._fused_adamw_(
-                    [self.parameters[name] for name in names],
-                    [gradients[name] for name in names],
-                    [self._moment(name, "mean") for name in names],
-                    [self._moment(name, "square") for name in names],
-                    [],
-                    [count] * len(names),
-                    lr=rate * pace.rate,
-                    beta1=_BETAS[0],
-                    beta2=_BETAS[1],
-                    weight_decay=pace.decay,
-                    eps=pace.epsilon,
-                    amsgrad=False,
-                    maximize=False,
-                    grad_scale=excess,
-                )
+                values.append(gradient.to_dense())
+                moments = self._moment(f"{name}.mean", weight), self._moment(f"{name}.square", weight)
+                groups.setdefault((pace, weight.dtype), []).append((weight.detach(), values[-1], *moments, self._count))
+        norm = math.hypot(*torch.stack(torch._foreach_norm(values)).tolist()) / examples
+        divisor = examples * (max(1.0, norm / self._clip) if self._clip else 1.0)
+        self._count.fill_(step + 1)
+        self._divisor.fill_(min(divisor, 1e38))
+        for (pace, _), members in groups.items():
+            weights, gradients, means, squares, counts = zip(*members, strict=True)
+            torch._fused_adamw_(
+                weights,
+                gradients,
+                means,
+                squares,
+                [],
+                counts,
+                lr=rate * pace.rate,
+                beta1=_BETAS[0],
+                beta2=_BETAS[1],
+                weight_decay=pace.decay,
+                eps=pace.epsilon,
+                amsgrad=False,
+                maximize=False,
+                grad_scale=self._divisor,
+            )
+        for name, table, pace, rows in tables:
+            self._update_rows(name, table.detach(), pace, rows, step + 1, rate * pace.rate, 1 / divisor)
         return norm
 
-    def _moment(self, name: str, kind: str) -> Tensor:
-        key = f"{name}.{kind}"
+    def _moment(self, key: str, weight: Tensor) -> Tensor:
         if key not in self.state:
-            self.state[key] = torch.zeros_like(self.parameters[name])
+            self.state[key] = torch.zeros_like(weight)
         return self.state[key]
 
-    def _update_rows(self, name: str, gradient: Tensor, step: int, rate: float, scale: float) -> None:
+    def _update_rows(
+        self, name: str, table: Tensor, pace: Pace, rows: tuple[Tensor, Tensor], step: int, rate: float, scale: float
+    ) -> None:
         from recurra.kernels.cpu.embedding import update_rows
 
-        table, key = self.parameters[name], f"{name}.last_step"
-        if key not in self.state:
+        if pace.decay and step % _STEPS_BETWEEN_DECAYS == 0:
+            table.mul_(max(0, 1 - rate * pace.decay) ** _STEPS_BETWEEN_DECAYS)
+        if (key := f"{name}.last_step") not in self.state:
             self.state[key] = torch.zeros(len(table), dtype=torch.int64)
-        pace = self.paces[name]
-        rate *= pace.rate
-        if pace.decay and (step + 1) % _STEPS_BETWEEN_DECAYS == 0:
-            table.detach().mul_(max(0, 1 - rate * pace.decay) ** _STEPS_BETWEEN_DECAYS)
-        state = self._moment(name, "square"), self.state[key]
-        update_rows(
-            table, *state, gradient, step=step + 1, rate=rate, beta=_BETAS[1], scale=scale, epsilon=pace.epsilon
-        )
+        state = self._moment(f"{name}.square", table), self.state[key]
+        update_rows(table, *state, *rows, step=step, rate=rate, beta=_BETAS[1], scale=scale, epsilon=pace.epsilon)
 
 
-def _usable(weight: Tensor) -> Tensor:
-    gradient = weight.grad
-    assert gradient is not None
-    if not gradient.is_sparse:
-        return gradient
+def _distinct_rows(weight: Tensor, gradient: Tensor) -> tuple[Tensor, Tensor] | None:
+    """A sparse gradient's row numbers and values, if the kernel can take this table."""
     if not (
         runs_eagerly_on_cpu(weight) and weight.dim() == 2 and gradient.sparse_dim() == 1 and weight.is_contiguous()
     ):
-        return gradient.to_dense()
+        return None
     # Autograd drops the mark that says that the rows are distinct, and sorting them again is slow.
-    rows = gradient._indices()[0].numpy()
-    return gradient if (rows[1:] > rows[:-1]).all() else gradient.coalesce()
+    rows = gradient._indices().numpy()[0]
+    if not (rows[1:] > rows[:-1]).all():
+        gradient = gradient.coalesce()
+    return gradient._indices(), gradient._values()

@@ -25,7 +25,7 @@ Loss = Callable[[Any, Any], tuple[Tensor, Tensor | float, Any]]
 Validate = Callable[[], tuple[float, dict[str, float]]]
 
 _SECONDS_BETWEEN_LOOKS = 0.2
-_SECONDS_BETWEEN_CHECKPOINTS = 2.0
+_WORK_BETWEEN_CHECKPOINTS = 50  # times as long as saving one takes
 _MOST_WARMUP_STEPS = 100
 
 
@@ -75,19 +75,12 @@ class Trainer:
         self._started = self._warm = now()
         self._first_step = state.step
         self._earlier_seconds = state.history[-1]["seconds"] if state.history else 0.0
-        last_saved = -math.inf
+        self._next_checkpoint = -math.inf
         with display() as shown, deferred_signals(self.interruption), own_random_numbers(self._device):
             while not state.finished and self.interruption.signal_number is None:
                 self._run_epoch(shown)
-                whole_epoch = self.interruption.signal_number is None
-                if self.checkpoint and whole_epoch and now() - last_saved > _SECONDS_BETWEEN_CHECKPOINTS:
-                    groups = {
-                        "weights": self.module.state_dict(),
-                        "best": self._best,
-                        "optimizer": self._optimizer.state,
-                    }
-                    self.checkpoint.save(state, groups)
-                    last_saved = now()
+                if self.checkpoint and not state.finished and self.interruption.signal_number is None:
+                    self._save_if_due(self.checkpoint)
         self.module.load_state_dict(self._best)
         self.module.eval()
         return state
@@ -106,6 +99,13 @@ class Trainer:
         if self.validate and self.validate_first:
             state.best_score = self._validate(self.validate)[0]
         return state
+
+    def _save_if_due(self, checkpoint: Checkpoint) -> None:
+        started = now()
+        if started >= self._next_checkpoint:
+            groups = {"weights": self.module.state_dict(), "best": self._best, "optimizer": self._optimizer.state}
+            checkpoint.save(self._state, groups)
+            self._next_checkpoint = started + _WORK_BETWEEN_CHECKPOINTS * (now() - started)
 
     def _run_epoch(self, shown: Display) -> None:
         state = self._state
@@ -145,9 +145,9 @@ class Trainer:
                 total, count, carry = self.loss(batch, carry)
             carry = detached(carry)
             if count:
-                (total / count).backward()
-                norm = self._optimizer.step(state.step, state.plan.rate(state.step))
-                tally.add(total.item(), float(count), norm.item())
+                total.backward()
+                norm = self._optimizer.step(state.step, state.plan.rate(state.step), float(count))
+                tally.add(total.item(), float(count), norm)
             state.step += 1
             if state.step == self._first_step + 1:
                 self._warm, next_look = now(), now() + _SECONDS_BETWEEN_LOOKS

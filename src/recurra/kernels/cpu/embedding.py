@@ -145,7 +145,8 @@ def update_rows(
     table: Tensor,
     squares: Tensor,
     last_steps: Tensor,
-    gradient: Tensor,
+    indices: Tensor,
+    values: Tensor,
     *,
     step: int,
     rate: float,
@@ -153,13 +154,13 @@ def update_rows(
     scale: float,
     epsilon: float,
 ) -> None:
-    """Adam's step for the rows of a coalesced sparse `gradient`, times `scale`.
+    """Adam's step for a coalesced sparse gradient, given as its `indices` and `values`, times `scale`.
 
     Dense Adam would spread a row's update over the next steps through momentum, and let its second moment fade at every
     step. Here the row moves by that whole amount at once, and the fading is caught up with when it is next used.
     """
-    rows, d_rows = gradient._indices()[0].contiguous().numpy(), gradient._values().contiguous().numpy()
+    rows, d_rows = indices.contiguous().numpy()[0], values.contiguous().numpy()
     if squares.shape != table.shape or len(last_steps) != len(table) or d_rows.shape != (len(rows), table.shape[1]):
         raise ValueError("The gradient and the optimiser's state must fit the table.")
-    state = table.detach().numpy(), squares.numpy(), last_steps.numpy()
+    state = table.numpy(), squares.numpy(), last_steps.numpy()
     launch(_update_rows, _parts(d_rows.size), *state, rows, d_rows, step, rate, beta, scale, epsilon)
