@@ -1,6 +1,6 @@
 """One whole training epoch on NSMC: Recurra beside tuned PyTorch and Keras on JAX, in turn, in one process.
 
-    python benchmarks/epoch.py SETS_DIR [--rows N]
+    python benchmarks/epoch.py SETS_DIR [--rows N] [--model NAME]
 
 SETS_DIR is what `prepare.py` wrote. All three train the same model on the same 8,000 subwords: embedding 128, batch 64,
 Adam. Recurra's time is that of `recurra.train`'s epoch, with its batching and a small validation. The peers get their
@@ -142,12 +142,13 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("sets", type=Path)
     parser.add_argument("--rows", type=int, help="use the first rows only")
+    parser.add_argument("--model", choices=[str(shape) for shape in SHAPES], help="time one model only")
     arguments = parser.parse_args()
     rows = pl.read_csv(arguments.sets / "nsmc" / "train.tsv", separator="\t", n_rows=arguments.rows)
     print(f"{describe_machine()}, Keras {keras.__version__}; {len(rows):,} rows\n")
     print("| model | Recurra, rows/s | tuned PyTorch | Keras on JAX | Recurra over the faster |\n|---|---|---|---|---|")
     ratios = []
-    for shape in SHAPES:
+    for shape in [shape for shape in SHAPES if arguments.model in (None, str(shape))]:
         train_recurra(shape, rows.head(2000))
         model = train_recurra(shape, rows)
         batches = peer_batches(model, rows)

@@ -125,8 +125,10 @@ def fast_text(train, valid, test, metric, korean):
 
     def probabilities(model, split):
         result = np.zeros((len(split.labels), classes))
-        for row, (names, values) in enumerate(zip(*model.predict(lines(split), k=-1), strict=True)):
-            result[row, [int(name.removeprefix("__label__")) for name in names]] = values
+        for row, line in enumerate(lines(split)):
+            # The binding itself, because the package's `predict` garbles its probabilities under NumPy 2.
+            for value, name in model.f.predict(line + "\n", -1, 0.0, "strict"):
+                result[row, int(name.removeprefix("__label__"))] = value
         return result
 
     fitting, tuning = tuning_splits(train, valid)

@@ -33,10 +33,10 @@ def test_steps_over_selected_rows_equal_whole_sequences():
     np.testing.assert_allclose(last["y"], engine.run({"x": x})["y"][rows, 3], atol=1e-6)
 
 
-def test_prediction_imports_neither_scikit_learn_nor_scipy(model_folder):
+def test_prediction_needs_no_scikit_learn_scipy_or_torch_compiler(model_folder):
     # Numba itself looks whether SciPy is installed, so what counts is that both can be absent.
     code = (
-        "import sys; sys.modules.update(sklearn=None, scipy=None); import recurra;"
+        "import sys; sys.modules.update({'sklearn': None, 'scipy': None, 'torch._dynamo': None}); import recurra;"
         f"print(recurra.load({str(model_folder)!r}).predict(['great film'])['label_pred'][0])"
     )
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "pos"

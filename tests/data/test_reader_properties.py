@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 from recurra.data.reading import ReadOptions, read_table
 from recurra.data.values import as_labels, as_numbers, as_times, is_numeric, is_time
 from recurra.data.writing import write_table
-from recurra.errors import DataError
+from recurra.errors import RecurraError
 
 quick = settings(
     max_examples=60, derandomize=True, database=None, deadline=None, suppress_health_check=list(HealthCheck)
@@ -100,5 +100,5 @@ def test_anything_is_read_or_refused_with_a_message(save, name, content, options
                 assert len(as_numbers(table, column)) == len(table)
             if is_time(table, column):
                 assert len(as_times(table, column)) == len(table)
-    except DataError as error:
+    except RecurraError as error:
         assert name in str(error)

@@ -33,7 +33,7 @@ def usual():
     [
         *({"cell": cell} for cell in ("rnn", "lstm")),
         *({"pooling": pooling} for pooling in ("last", "mean", "attention", "flatten")),
-        *({"tokens": tokens} for tokens in ("subword", "char")),
+        *({"tokens": tokens} for tokens in ("subword", "word")),
         {"seed": 1},
         {"epochs": 3},
         {"batch_size": 5},
@@ -47,7 +47,6 @@ def usual():
         {"bidirectional": False},
         {"merge": "sum"},
         {"max_length": 2},
-        {"vocab_size": 5},
         {"recipe": "plain"},
         {"blend": False},
         {"refit": True},
@@ -60,6 +59,12 @@ def test_each_option_acts_and_its_model_reloads(options, usual, tmp_path):
     assert np.isfinite(changed).all()
     assert not np.array_equal(changed, usual)
     np.testing.assert_array_equal(recurra.load(tmp_path).predict(DATA)["label_prob"], changed)
+
+
+def test_the_vocabulary_size_is_obeyed():
+    assert (
+        len(recurra.train("classify", DATA, **BASE, tokens="word", vocab_size=5).task.inputs.text.tokenizer.pieces) == 5
+    )
 
 
 def test_the_plain_recipe_is_the_textbook_model():

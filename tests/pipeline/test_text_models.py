@@ -33,7 +33,9 @@ def test_the_network_reads_order_that_the_linear_model_cannot():
         ]
         return pl.DataFrame({"text": texts, "label": [pair[1] for pair in pairs]})
 
-    report = train(rows(600, 0), epochs=15, learning_rate=0.02).evaluate(rows(200, 1))["targets"]["label"]
+    report = train(rows(600, 0), tokens="word", epochs=15, learning_rate=0.02).evaluate(rows(200, 1))["targets"][
+        "label"
+    ]
     assert report["metrics"]["accuracy"] > 0.95
     assert report["baselines"]["linear"]["accuracy"] < 0.65
     assert report["blend"]["network"] > report["blend"]["linear"]
@@ -150,7 +152,7 @@ def test_a_label_that_training_never_saw_counts_as_wrong(model):
 
 def test_validation_rows_teach_nothing_and_give_the_reported_score():
     valid = UNSEEN.with_columns(pl.col("text") + " zebra")
-    model = train(reviews(), valid=valid, refit=None, epochs=2, blend=False)
+    model = train(reviews(), valid=valid, refit=None, tokens="word", epochs=2, blend=False)
     assert "zebra" not in model.task.inputs.text.tokenizer.pieces
     best = model.history[model.record["training"]["best_epoch"] - 1]
     assert best["valid_loss"] == min(record["valid_loss"] for record in model.history)

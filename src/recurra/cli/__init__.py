@@ -1,6 +1,5 @@
 """The `recurra` command: it parses, calls the API and prints."""
 
-import gc
 import io
 import os
 import sys
@@ -30,6 +29,3 @@ def main(arguments: Sequence[str] | None = None) -> None:
     except BrokenPipeError:
         # The reader, such as `head`, has seen enough. Python would otherwise complain again as it exits.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-    finally:
-        if arguments is None:
-            gc.freeze()  # the process is ending, and collecting torch's objects first would take half a second

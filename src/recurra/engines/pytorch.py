@@ -6,12 +6,22 @@ from typing import Any, Self
 import numpy as np
 import torch
 from torch import Tensor
+from torch.overrides import TorchFunctionMode
 
 from recurra.architecture import Architecture
 from recurra.engine import Arrays
 from recurra.networks.whole import WholeNetwork
 
 State = Mapping[str, Tensor]
+
+
+class _SkipFilling(TorchFunctionMode):
+    """Random numbers for a tensor without memory would import torch's compiler, which takes over a second."""
+
+    def __torch_function__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if function.__name__ in ("normal_", "uniform_", "kaiming_uniform_", "zero_"):
+            return args[0] if args else kwargs["tensor"]
+        return function(*args, **kwargs or {})
 
 
 class TorchEngine:
@@ -24,7 +34,7 @@ class TorchEngine:
     @classmethod
     def load(cls, architecture: Architecture, weights: Arrays, device: torch.device) -> Self:
         # Built without memory, so that sizes which the stored arrays do not bear out are never allocated.
-        with torch.device("meta"):
+        with torch.device("meta"), _SkipFilling():
             network = WholeNetwork(architecture)
         network.load_state_dict(to_tensors(weights, device), assign=True)
         return cls(network.float().eval())

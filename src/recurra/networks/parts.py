@@ -32,7 +32,9 @@ class SparseLinear(torch.nn.Module):
 
     def __init__(self, width: int, outputs: int, std: float = 0.0) -> None:
         super().__init__()
-        self.weight = torch.nn.Parameter(torch.randn(width, outputs) * std if std else torch.zeros(width, outputs))
+        self.weight = torch.nn.Parameter(
+            torch.empty(width, outputs).normal_(std=std) if std else torch.zeros(width, outputs)
+        )
         self.bias = torch.nn.Parameter(torch.zeros(outputs))
 
     def forward(self, ids: Tensor, values: Tensor) -> Tensor:
