@@ -44,5 +44,5 @@ def test_the_estimator_example(capsys):
 
 
 def test_every_option_is_documented():
-    manual = (DOCS / "training.md").read_text(encoding="utf-8").replace("--no-", "--")
+    manual = "".join(page.read_text(encoding="utf-8") for page in DOCS.glob("*.md")).replace("--no-", "--")
     assert [flag(name) for name in vars(Settings()) if flag(name) not in manual] == []

@@ -2,19 +2,21 @@
 
 import os
 import time
+from importlib import import_module
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from recurra.notes import note, quietly
 from recurra.settings import Settings
 from recurra.summary import summarise
+from recurra.tasks.presets import PRESETS
 
 if TYPE_CHECKING:
     from recurra.model import Model
 
 
 def train(task: str, data: Any, *, config: str | Path | None = None, **options: Any) -> "Model":
-    """Train a model for `task` (`classify` or `regress`) on `data`, and save it if `out` is given.
+    """Train a model for `task`, such as `classify`, on `data`, and save it if `out` is given.
 
     `data` is a path, a glob, a list of those, a pandas or Polars frame, or `(X, y)`; so is the option `valid`.
     The options are the command line's, with `_` for `-`, and may also stand in the TOML file `config`.
@@ -53,8 +55,10 @@ def load(path: str | Path, *, device: str = "cpu") -> "Model":
 
     chosen = choose_device(device)
     with folder.reading(path, folder.CONFIG):
+        shape = PRESETS[contents.config["task"]].shape
+        import_module(f"recurra.tasks.{shape}")  # which registers what it stores
         task = unpack(contents.config["model"], contents.features)
-        engine = TorchEngine.load(task.architecture, contents.weights, chosen)
+        engine = TorchEngine.load(shape, task.architecture, contents.weights, chosen)
         return Model(
             task, engine, {key: value for key, value in contents.config.items() if key != "model"}, contents.history
         )

@@ -21,5 +21,11 @@ class Engine(Protocol):
     def select(self, state: object, rows: np.ndarray) -> object:
         """The state of the chosen rows, which may repeat, as in a beam search."""
 
+    def dump(self, state: object) -> Arrays:
+        """A state as arrays whose first axis is the batch."""
+
+    def restore(self, arrays: Arrays) -> object:
+        """The state that `dump` made these arrays of."""
+
     def weights(self) -> Arrays:
         """The arrays that a model folder stores."""

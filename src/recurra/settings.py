@@ -1,6 +1,7 @@
 """Every training option, declared once for the command line, Python and `--config` files."""
 
 import difflib
+import keyword
 import math
 import os
 import tomllib
@@ -19,14 +20,18 @@ Pooling = Literal["last", "mean", "max", "attention", "flatten"]
 Tokens = Literal["subword", "word", "char"]
 Precision = Literal["float32", "bfloat16"]
 Metric = Literal["accuracy", "balanced_accuracy", "macro_f1", "f1", "log_loss", "roc_auc", "pr_auc", "rmse", "mae"]
-KINDS = ("text", "label", "multi-label", "number", "audio")
-NEGATABLE = ("bidirectional", "blend", "refit")
-# The options that a trained model takes too.
-PREDICTION_OPTIONS = ("columns", "sheet", "encoding", "media_dir", "threshold")
+KINDS = ("text", "label", "multi-label", "number", "audio", "image")
+NEGATABLE = ("bidirectional", "blend", "refit", "attention")
+READING_OPTIONS = ("columns", "sheet", "encoding")
+# The commands that take an option.
+_TRAIN, _ALL, _TRAINED = ("train",), ("train", "predict", "evaluate"), ("predict", "evaluate")
 
 
-def _option(group: str, text: str, *, least: float | None = None, most: float | None = None) -> Any:
-    return field(default=None, metadata={"group": group, "help": text, "least": least, "most": most})
+def _option(
+    group: str, text: str, commands: tuple[str, ...] = _TRAIN, *, least: float | None = None, most: float | None = None
+) -> Any:
+    metadata = {"group": group, "help": text, "commands": commands, "least": least, "most": most}
+    return field(default=None, metadata=metadata)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -41,10 +46,12 @@ class Settings:
     time_column: str | None = _option("Columns", "In a long table, the column that orders the steps.")
 
     valid: Path | None = _option("Files", "Validation data. Default: a part of the training rows.")
-    columns: list[str] | None = _option("Files", "Names for a file with no header, as a,b,c.")
-    sheet: str | None = _option("Files", "The sheet of an xlsx file.")
-    encoding: str | None = _option("Files", "Text encoding, such as cp949. Default: detected.")
-    media_dir: Path | None = _option("Files", "Folder that audio paths start from. Default: the table's.")
+    columns: list[str] | None = _option("Files", "Names for a file with no header, as a,b,c.", _ALL)
+    sheet: str | None = _option("Files", "The sheet of an xlsx file.", _ALL)
+    encoding: str | None = _option("Files", "Text encoding, such as cp949. Default: detected.", _ALL)
+    media_dir: Path | None = _option("Files", "Folder that media paths start from. Default: the table's.", _ALL)
+    target_file: Path | None = _option("Files", "The translations of DATA, line for line.", ("train", "evaluate"))
+    valid_target_file: Path | None = _option("Files", "The translations of --valid, line for line.")
 
     out: Path | None = _option("Run", "Folder to save the model in. The command line's default is ./model.")
     overwrite: bool | None = _option("Run", "Replace the model that is already in --out.")
@@ -85,24 +92,47 @@ class Settings:
     blend: bool | None = _option("Prediction", "Blend the network with a linear model. Default: on.")
     metric: Metric | None = _option("Prediction", "The score that picks the best epoch and the decision rule.")
     positive: str | None = _option("Prediction", "Of two classes, the one that --threshold and precision are about.")
-    threshold: float | None = _option("Prediction", "Probability from which a label counts.", least=0, most=1)
+    threshold: float | None = _option("Prediction", "Probability from which a label counts.", _ALL, least=0, most=1)
+    all_probs: bool | None = _option("Prediction", "Add every class's probability.", ("predict",))
+
+    ahead: int | None = _option("Series", "tag: warn this many steps early.", least=0, most=100_000)
+    horizon: int | None = _option("Series", "forecast: how many steps to predict.", _ALL, least=1, most=10_000)
+    lookback: int | None = _option("Series", "forecast: how many past steps to read.", least=1, most=100_000)
+    season: int | None = _option("Series", "forecast: steps in a season; 1 for none.", least=1, most=100_000)
+    known: list[str] | None = _option("Series", "forecast: a column whose future is known; repeat for several.")
+    from_: str | None = _option("Series", "forecast: the first time that the backtest predicts.", ("evaluate",))
+    stride: int | None = _option("Series", "forecast: steps between the backtest's origins.", ("evaluate",), least=1)
+    plot: Path | None = _option("Series", "forecast: draw history, forecast and band in this file.", _TRAINED)
+
+    sequence: Literal["line", "document"] | None = _option("Generation", "language: what the state is carried over.")
+    window: int | None = _option("Generation", "language: steps that a gradient flows back.", least=1, most=100_000)
+    attention: bool | None = _option("Generation", "Let the decoder look back at the input. Default: on.")
+    image_encoder: str | None = _option("Generation", "caption: a frozen timm model, such as timm/resnet18.a1_in1k.")
+    beam: int | None = _option("Generation", "Width of the search; 1 is greedy. Default: 5.", _ALL, least=1, most=64)
+    length_penalty: float | None = _option(
+        "Generation", "A score is divided by the length to this power. Default: 1.", _ALL, least=0, most=4
+    )
+    n_best: int | None = _option("Generation", "List this many outputs a row.", ("predict",), least=1, most=64)
 
     @classmethod
-    def parse(cls, options: Mapping[str, Any], config: str | Path | None = None) -> Self:
+    def parse(cls, options: Mapping[str, Any], config: str | Path | None = None, command: str = "train") -> Self:
         """Check options from any source. Those given directly win over the `config` file's."""
         given = {}
         for name, value in [*(_read_config(Path(config)) if config else {}).items(), *options.items()]:
             if value is not None and name.removeprefix("no_") in NEGATABLE and name not in NEGATABLE:
                 given[name.removeprefix("no_")] = not _convert(name, value, bool)
             elif value is not None:
-                given[name] = value
+                given[f"{name}_" if keyword.iskeyword(name) else name] = value
         declared = {option.name: option for option in fields(cls)}
         checked = {}
         for name, value in given.items():
             if name not in declared:
                 close = difflib.get_close_matches(name, declared, n=1)
-                hint = f"Did you mean {flag(close[0])}?" if close else "`recurra train --help` lists the options."
+                hint = f"Did you mean {flag(close[0])}?" if close else f"`recurra {command} --help` lists the options."
                 raise SettingsError(f"There is no option {flag(name)}. {hint}")
+            if command not in declared[name].metadata["commands"]:
+                place = "training" if command == "train" else f"`{command}` with a trained model"
+                raise SettingsError(f"{flag(name)} does not apply to {place}. Leave it out.")
             checked[name] = _convert(name, value, declared[name].type)
             _check_range(name, checked[name], declared[name].metadata["least"], declared[name].metadata["most"])
         return cls(**checked)
@@ -118,6 +148,10 @@ class Settings:
             if getattr(self, name) is not None:
                 raise SettingsError(f"{flag(name)} does not apply {reason}. Leave it out.")
 
+    def allow_only(self, names: Iterable[str], reason: str) -> None:
+        allowed = set(names)
+        self.refuse([name for name in self.given() if name not in allowed], reason)
+
     def kinds(self) -> dict[str, str]:
         """`--kind`, by column."""
         pairs = [entry.rpartition("=")[::2] for entry in self.kind or ()]
@@ -128,7 +162,7 @@ class Settings:
 
 
 def flag(name: str) -> str:
-    return "--" + name.replace("_", "-")
+    return "--" + name.rstrip("_").replace("_", "-")
 
 
 def _read_config(path: Path) -> dict[str, Any]:

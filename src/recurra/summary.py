@@ -2,19 +2,23 @@
 
 from typing import Any
 
-_BASELINES = {"linear": "linear model", "most_frequent": "most frequent", "mean": "mean"}
+_BASELINES = {"linear": "linear model"}
 
 
 def scores_by_part(report: dict[str, Any]) -> dict[str, dict[str, float]]:
     """For one target of `Model.evaluate`: the model first, then its parts and the baselines."""
-    if len(report["blend"]) > 1:
+    if len(report.get("blend", ())) > 1:
         parts = {"model (blend)": report["metrics"], "network": report["network"]}
     else:
         parts = {"model (network)": report["metrics"]}
-    return parts | {f"baseline: {_BASELINES[name]}": scores for name, scores in report["baselines"].items()}
+    for name, scores in report["baselines"].items():
+        parts[f"baseline: {_BASELINES.get(name, name.replace('_', ' '))}"] = scores
+    return parts
 
 
 def format_score(value: float | None) -> str:
+    if isinstance(value, int):
+        return f"{value:,}"
     return "-" if value is None else f"{value:.4f}" if 0.001 <= abs(value) < 1000 or not value else f"{value:,.5g}"
 
 
@@ -23,5 +27,6 @@ def summarise(validation: dict[str, Any]) -> str:
     for column, report in validation["targets"].items():
         metric = report["metric"]
         parts = [f"{name} {format_score(scores.get(metric))}" for name, scores in scores_by_part(report).items()]
-        lines.append(f"Validation {metric} of {column!r} on {report['rows']:,} rows: {', '.join(parts)}")
+        rows = f"{report['rows']:,} {report.get('unit', 'rows')}"
+        lines.append(f"Validation {metric} of {column!r} on {rows}: {', '.join(parts)}")
     return "\n".join(lines)

@@ -12,7 +12,7 @@ from toy import TINY, reviews
 import recurra
 from recurra.errors import ModelError, SettingsError
 from recurra.pipeline import whole
-from recurra.pipeline.batches import WholeLoss
+from recurra.pipeline.whole.batches import WholeLoss
 from recurra.training import clock, trainer
 
 DATA = reviews(100)

@@ -11,7 +11,8 @@ from recurra import api
 from recurra.cli.options import with_settings
 from recurra.errors import SettingsError
 from recurra.notes import note
-from recurra.settings import PREDICTION_OPTIONS, Settings
+from recurra.settings import Settings
+from recurra.tasks.presets import PRESETS
 
 app = App(name="recurra", help="Turn your own file into a small, fast recurrent model.", help_format="plaintext")
 
@@ -21,9 +22,9 @@ Device = Annotated[str, Parameter(help="A PyTorch device, such as cpu or cuda.")
 
 
 @app.command(sort_key=0)
-@with_settings()
+@with_settings
 def train(
-    task: Annotated[str, Parameter(help="classify or regress.")],
+    task: Annotated[str, Parameter(help=f"One of: {', '.join(PRESETS)}.")],
     /,
     *data: Data,
     config: Annotated[Path | None, Parameter(help="A TOML file of options. Those given here win.")] = None,
@@ -41,7 +42,7 @@ def train(
 
 
 @app.command(sort_key=1)
-@with_settings(PREDICTION_OPTIONS)
+@with_settings
 def predict(
     model: Folder,
     /,
@@ -58,33 +59,31 @@ def predict(
     out: Annotated[
         Path | None, Parameter(help="A .csv, .tsv, .jsonl, .parquet or .xlsx file. Default: standard output.")
     ] = None,
-    all_probs: Annotated[bool, Parameter(help="Add every class's probability.", negative=())] = False,
     device: Device = "cpu",
     **options: Any,
 ) -> None:
     """Predict for each row of DATA, or for one input."""
     from recurra.cli.printing import print_predictions
-    from recurra.data.writing import check_output, write_table
 
     if sum(map(bool, (data, text, field))) != 1:
         raise SettingsError("Give one of: a data file, --text TEXT, or --field COL=VALUE for each input.")
     names = [entry.partition("=")[0] for entry in field or () if "=" in entry]
     if len(set(names)) != len(field or ()):
         raise SettingsError("--field takes COL=VALUE, once for each column.")
-    check_output(out)
     # Under an ASCII locale, Python leaves the bytes of other scripts undecoded.
     values = [entry.encode(errors="surrogateescape").decode(errors="replace") for entry in text or field or ()]
     rows: Any = [Path(name) for name in data] or (values if text else [dict(entry.split("=", 1) for entry in values)])
-    chunks = api.load(model, device=device).predict_chunks(rows, all_probs=all_probs, **options)
-    if out is None:
-        print_predictions(chunks)
+    loaded = api.load(model, device=device)
+    if out is None and not data:
+        print_predictions(loaded.predict_chunks(rows, **options))
     else:
-        write_table(chunks, out)
+        loaded.write_predictions(rows, out, **options)
+    if out is not None:
         note(f"Wrote {out}")
 
 
 @app.command(sort_key=2)
-@with_settings(PREDICTION_OPTIONS)
+@with_settings
 def evaluate(
     model: Folder,
     /,

@@ -1,13 +1,13 @@
 """Command-line options, made from `Settings`."""
 
 import inspect
-from collections.abc import Callable, Collection
+from collections.abc import Callable
 from dataclasses import fields
 from typing import Annotated, Any, Literal, TypeVar, get_args, get_origin
 
 from cyclopts import Group, Parameter
 
-from recurra.settings import NEGATABLE, Settings
+from recurra.settings import NEGATABLE, Settings, flag
 
 Command = TypeVar("Command", bound=Callable[..., None])
 
@@ -15,30 +15,23 @@ _GROUP_NAMES = dict.fromkeys(option.metadata["group"] for option in fields(Setti
 _GROUPS = {name: Group(name, sort_key=place) for place, name in enumerate(_GROUP_NAMES)}
 
 
-def with_settings(names: Collection[str] | None = None) -> Callable[[Command], Command]:
-    """Give a command these options, or all, in place of its `**options`."""
-
-    def decorate(command: Command) -> Command:
-        signature = inspect.signature(command)
-        parameters = [own for own in signature.parameters.values() if own.kind is not own.VAR_KEYWORD]
-        for option in fields(Settings):
-            if names is None or option.name in names:
-                annotation, text = _as_parsed(option.type, option.metadata["help"])
-                negative = None if option.name in NEGATABLE else ()
-                parameter = Parameter(help=text, group=_GROUPS[option.metadata["group"]], negative=negative)
-                parameters.append(
-                    inspect.Parameter(
-                        option.name,
-                        inspect.Parameter.KEYWORD_ONLY,
-                        default=None,
-                        annotation=Annotated[annotation, parameter],
-                    )
-                )
-        command.__signature__ = signature.replace(parameters=parameters)  # type: ignore[attr-defined]
-        command.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
-        return command
-
-    return decorate
+def with_settings(command: Command) -> Command:
+    """Give a command the options that name it, in place of its `**options`."""
+    signature = inspect.signature(command)
+    parameters = [own for own in signature.parameters.values() if own.kind is not own.VAR_KEYWORD]
+    for option in fields(Settings):
+        if command.__name__ in option.metadata["commands"]:
+            annotation, text = _as_parsed(option.type, option.metadata["help"])
+            negative = None if option.name in NEGATABLE else ()
+            group = _GROUPS[option.metadata["group"]]
+            annotated: Any = Annotated[
+                annotation, Parameter(flag(option.name), help=text, group=group, negative=negative)
+            ]
+            kind = inspect.Parameter.KEYWORD_ONLY
+            parameters.append(inspect.Parameter(option.name, kind, default=None, annotation=annotated))
+    command.__signature__ = signature.replace(parameters=parameters)  # type: ignore[attr-defined]
+    command.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
+    return command
 
 
 def _as_parsed(annotation: Any, text: str) -> tuple[Any, str]:

@@ -28,7 +28,18 @@ def print_scores(scores: dict[str, Any], title: str, *, details: bool) -> None:
         about = (
             f" (precision and recall of {report['positive']!r})" if "positive" in report and "recall" in metrics else ""
         )
-        _print_table(f"{title} for {column!r}, {report['rows']:,} rows{about}", ["", *metrics], rows)
+        _print_table(
+            f"{title} for {column!r}, {report['rows']:,} {report.get('unit', 'rows')}{about}", ["", *metrics], rows
+        )
+        if "samples" in report:
+            _print_table(
+                "Samples", list(report["samples"][0]), [list(row.values()) for row in report["samples"]], "left"
+            )
+        for name, table in report.get("tables", {}).items() if details else ():
+            rows = [
+                [value if isinstance(value, str) else format_score(value) for value in row.values()] for row in table
+            ]
+            _print_table(name, list(table[0]), rows)
         if details and "classes" in report:
             rows = [
                 [name, *(format_score(row[key]) for key in ("precision", "recall", "f1")), f"{row['support']:,}"]
@@ -51,6 +62,8 @@ def print_predictions(chunks: Iterator[pl.DataFrame]) -> None:
 
 def _shown_metrics(report: dict[str, Any]) -> list[str]:
     """As many as fit a terminal. Precision and recall matter where a class is rare."""
+    if "shown" in report:
+        return report["shown"]
     rare = report["metric"] != "accuracy"
     wanted = [
         "accuracy",

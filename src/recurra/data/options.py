@@ -3,6 +3,8 @@
 from dataclasses import dataclass
 from pathlib import Path
 
+from recurra.settings import Settings
+
 
 @dataclass(frozen=True, kw_only=True)
 class ReadOptions:
@@ -11,3 +13,14 @@ class ReadOptions:
     sheet: str | None = None  # a name, or a number from 1
     media_dir: Path | str | None = None
     expected: tuple[str, ...] = ()  # columns the caller will ask for; they help to find the header
+
+
+def reading_options(settings: Settings, expected: tuple[str, ...] = ()) -> ReadOptions:
+    names = settings.columns and tuple(name.strip() for entry in settings.columns for name in entry.split(","))
+    return ReadOptions(
+        encoding=settings.encoding,
+        columns=names or None,
+        sheet=settings.sheet,
+        media_dir=settings.media_dir,
+        expected=expected,
+    )

@@ -1,6 +1,7 @@
 """The engine that runs a torch module."""
 
 from collections.abc import Mapping
+from importlib import import_module
 from typing import Any, Self
 
 import numpy as np
@@ -8,9 +9,7 @@ import torch
 from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
-from recurra.architecture import Architecture
 from recurra.engine import Arrays
-from recurra.networks.whole import WholeNetwork
 
 State = Mapping[str, Tensor]
 
@@ -25,17 +24,21 @@ class _SkipFilling(TorchFunctionMode):
 
 
 class TorchEngine:
-    """A module maps named tensors to named tensors. One that works a step at a time also has `start(inputs)` and
-    `step(inputs, state)`, over a state of named tensors whose first axis is the batch."""
+    """A module maps named tensors to named tensors, and makes up some for itself in `example_batch(rows, steps)`.
+
+    One that works a step at a time also has `start(inputs)` and `step(inputs, state)`, over a state of named tensors
+    whose first axis is the batch.
+    """
 
     def __init__(self, network: torch.nn.Module) -> None:
         self.network: Any = network
 
     @classmethod
-    def load(cls, architecture: Architecture, weights: Arrays, device: torch.device) -> Self:
+    def load(cls, shape: str, architecture: Any, weights: Arrays, device: torch.device) -> Self:
+        build = import_module(f"recurra.networks.{shape}").build
         # Built without memory, so that sizes which the stored arrays do not bear out are never allocated.
         with torch.device("meta"), _SkipFilling():
-            network = WholeNetwork(architecture)
+            network = build(architecture)
         network.load_state_dict(to_tensors(weights, device), assign=True)
         return cls(network.float().eval())
 
@@ -54,6 +57,12 @@ class TorchEngine:
 
     def select(self, state: Any, rows: np.ndarray) -> State:
         return {name: part[torch.as_tensor(rows, device=part.device)] for name, part in state.items()}
+
+    def dump(self, state: Any) -> Arrays:
+        return _to_arrays(state)
+
+    def restore(self, arrays: Arrays) -> State:
+        return self._tensors(arrays)
 
     def weights(self) -> Arrays:
         return {name: _smallest_exact(array) for name, array in _to_arrays(self.network.state_dict()).items()}

@@ -36,6 +36,8 @@ class Columns:
 def choose_columns(table: Table, settings: Settings, targets: list[str], target_kind: str) -> Columns:
     """Obey `--input`, `--ignore` and `--kind`, infer the rest, and say what is left out and why."""
     asked = {table.column(name, "--kind"): kind for name, kind in settings.kinds().items()}
+    if "image" in asked.values():
+        raise SettingsError("Only `recurra train caption` reads images. Leave out that --kind.")
     sample = table.take(np.sort(np.random.default_rng(0).permutation(len(table))[:_SAMPLE_ROWS]))
     chosen = {name: asked.get(name) or _target_kind(sample, name, target_kind, len(targets)) for name in targets}
     for name, kind in chosen.items():

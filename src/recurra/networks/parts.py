@@ -8,7 +8,7 @@ from recurra.nn.layers import GRU, LSTM, RNN
 from recurra.nn.masks import dropout_mask
 from recurra.nn.pooling import Pooling
 
-_LAYERS = {"rnn": RNN, "lstm": LSTM, "gru": GRU}
+LAYERS = {"rnn": RNN, "lstm": LSTM, "gru": GRU}
 
 
 class FrameEmbedding(torch.nn.Module):
@@ -47,7 +47,7 @@ class Reader(torch.nn.Module):
     def __init__(self, architecture: Architecture, max_length: int | None) -> None:
         super().__init__()
         self.dropout = architecture.dropout
-        self.recurrent = _LAYERS[architecture.cell](
+        self.recurrent = LAYERS[architecture.cell](
             architecture.embedding_size,
             architecture.hidden_size,
             num_layers=architecture.layers,

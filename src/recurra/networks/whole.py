@@ -63,3 +63,7 @@ class WholeNetwork(torch.nn.Module):
         if self.training and self.dropout:
             joined = joined * dropout_mask(joined.shape, self.dropout, joined)
         return self.head(joined)
+
+
+def build(architecture: Architecture) -> WholeNetwork:
+    return WholeNetwork(architecture)

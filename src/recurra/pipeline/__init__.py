@@ -1,6 +1,7 @@
 """A training run from end to end: read, split, fit, save."""
 
 from contextlib import ExitStack
+from importlib import import_module
 from importlib.metadata import version
 from typing import Any
 
@@ -10,16 +11,23 @@ from recurra.kernels.compiling import compile_seconds
 from recurra.model import Model
 from recurra.notes import note, warn
 from recurra.pipeline.run import Run
-from recurra.pipeline.whole import train_whole
 from recurra.settings import Settings
 from recurra.tasks.presets import find_preset
 from recurra.training.clock import Deadline, now
 from recurra.training.devices import choose_device, using_threads
 from recurra.training.interruption import Interruption
 
-_SHAPES = {"whole": train_whole}
 # Paths say nothing about a model, and may say something about its owner.
-_PRIVATE_OPTIONS = ("out", "valid", "media_dir", "init_from", "tokenizer", "vectors")
+_PRIVATE_OPTIONS = (
+    "out",
+    "valid",
+    "media_dir",
+    "init_from",
+    "tokenizer",
+    "vectors",
+    "target_file",
+    "valid_target_file",
+)
 
 
 def train(task: str, data: Any, valid: Any, settings: Settings, parent: Model | None, started: float) -> Model:
@@ -35,7 +43,7 @@ def train(task: str, data: Any, valid: Any, settings: Settings, parent: Model | 
             writer = stack.enter_context(claim)
         deadline = Deadline() if settings.time_limit is None else Deadline(started + settings.time_limit)
         run = Run(settings, preset, parent, device, deadline, writer, Interruption())
-        trained = _SHAPES[preset.shape](run, data, valid)
+        trained = import_module(f"recurra.pipeline.{preset.shape}").train(run, data, valid)
         record = {
             "recurra": version("recurra"),
             "task": task,

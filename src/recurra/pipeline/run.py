@@ -3,7 +3,7 @@
 import json
 import zlib
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 import torch
@@ -13,14 +13,23 @@ from recurra.engine import Engine
 from recurra.folder import Writer
 from recurra.model import Model
 from recurra.sequences import Ragged
-from recurra.settings import Settings
+from recurra.settings import READING_OPTIONS, Settings
 from recurra.tasks.presets import Preset
-from recurra.tasks.whole import WholeTask
+from recurra.tasks.task import Task
 from recurra.training.clock import Deadline
 from recurra.training.interruption import Interruption
 from recurra.training.state import Checkpoint
 
+_OPTIONS_OF_EVERY_TASK = (
+    *READING_OPTIONS,
+    *("valid", "out", "overwrite", "resume", "init_from", "seed", "device", "threads", "precision", "quiet"),
+    *("time_limit", "epochs", "patience", "batch_size", "learning_rate", "dropout", "recurrent_dropout", "clip"),
+    *("recipe", "cell", "hidden_size", "layers", "embedding_size"),
+)
+# Kept back from the time limit to calibrate, save and leave the interpreter.
+_CLOSING_SECONDS, _CLOSING_SHARE = 2.0, 0.01
 _OPTIONS_FREE_TO_CHANGE = ("out", "overwrite", "resume", "quiet", "time_limit", "threads", "device")
+Kind = TypeVar("Kind", bound=Task)
 
 
 @dataclass(frozen=True)
@@ -37,6 +46,18 @@ class Run:
     def seed(self) -> int:
         return self.settings.seed or 0
 
+    @property
+    def training_deadline(self) -> Deadline:
+        return self.deadline.earlier(_CLOSING_SECONDS + _CLOSING_SHARE * (self.settings.time_limit or 0))
+
+    def allow_options(self, *own: str, where: str = "") -> None:
+        """Refuse every option but these and those that all tasks take."""
+        self.settings.allow_only((*_OPTIONS_OF_EVERY_TASK, *own), where or f"to `{self.preset.name}`")
+
+    def parent_task(self, kind: type[Kind]) -> Kind | None:
+        """The task of the `--init-from` model, if it is of this kind."""
+        return self.parent.task if self.parent and isinstance(self.parent.task, kind) else None
+
     def checkpoint(self, name: str, data: Encoded) -> Checkpoint | None:
         if self.writer is None:
             return None
@@ -50,7 +71,7 @@ class Run:
 
 @dataclass(frozen=True)
 class Trained:
-    task: WholeTask
+    task: Task
     engine: Engine
     history: list[dict[str, Any]]
     validation: dict[str, Any]

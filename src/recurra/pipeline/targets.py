@@ -29,7 +29,7 @@ def fit_targets(run: Run, table: Table, kinds: dict[str, str]) -> list[Field]:
             fields.append(Label.fit(table, name) if kind == "label" else Number.fit(table, name))
         _check(table, fields[-1])
     if run.parent:
-        _warn_of_lost_classes(run.parent.task.fields, fields)
+        _warn_of_lost_classes(getattr(run.parent.task, "fields", []), fields)
     return _with_positive(fields, run.settings.positive)
 
 

@@ -1,4 +1,4 @@
-"""The tasks. Each is a shape of network and the kind that its targets usually have."""
+"""The tasks. Each is a shape, which names its module in `tasks`, `networks` and `pipeline`."""
 
 from dataclasses import dataclass
 
@@ -7,13 +7,22 @@ from recurra.errors import SettingsError
 
 @dataclass(frozen=True)
 class Preset:
+    name: str
     shape: str
-    target_kind: str
+    target_kind: str  # what its targets usually are
 
 
 PRESETS = {
-    "classify": Preset("whole", "label"),
-    "regress": Preset("whole", "number"),
+    preset.name: preset
+    for preset in (
+        Preset("classify", "whole", "label"),
+        Preset("regress", "whole", "number"),
+        Preset("tag", "stepwise", "label"),
+        Preset("forecast", "ahead", "number"),
+        Preset("language", "generative", "text"),
+        Preset("translate", "generative", "text"),
+        Preset("caption", "generative", "text"),
+    )
 }
 
 

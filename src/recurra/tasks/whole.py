@@ -10,16 +10,19 @@ import polars as pl
 from recurra.architecture import Architecture
 from recurra.batching import Encoded, sorted_batches
 from recurra.data.grouping import group_rows
-from recurra.data.reading import ReadOptions, read_chunks, read_table
+from recurra.data.options import reading_options
+from recurra.data.reading import read_chunks, read_table
 from recurra.data.table import BATCH_ROWS, Table, listing
 from recurra.engine import Arrays, Engine
 from recurra.errors import DataError, SettingsError
 from recurra.features.schema import Field, Inputs, LinearInputs
-from recurra.features.text import read_texts
+from recurra.features.text import TextInput, read_texts
 from recurra.features.truth import Truth
 from recurra.notes import note
+from recurra.settings import Settings
 from recurra.stored import stored
 from recurra.tasks.readout import Target
+from recurra.tasks.task import Predicted, Task
 
 _BATCH_ROWS, _BATCH_STEPS = 512, 16_384
 
@@ -38,7 +41,7 @@ class LongLayout:
 
 @stored("whole")
 @dataclass(frozen=True)
-class WholeTask:
+class WholeTask(Task):
     layout: LongLayout | None
     inputs: Inputs
     linear_inputs: LinearInputs
@@ -50,9 +53,25 @@ class WholeTask:
     def fields(self) -> list[Field]:
         return [target.field for target in self.targets]
 
-    def read(self, data: Any, options: ReadOptions, *, with_targets: bool) -> Iterator[Table]:
+    @property
+    def input_kinds(self) -> dict[str, str]:
+        return self.inputs.kinds
+
+    @property
+    def target_kinds(self) -> dict[str, str]:
+        return {field.column: field.kind for field in self.fields}
+
+    @property
+    def options(self) -> tuple[str, ...]:
+        return ("threshold", "all_probs", *["media_dir"] * ("audio" in self.inputs.kinds.values()))
+
+    @property
+    def text_input(self) -> TextInput | None:
+        return self.inputs.text
+
+    def read(self, data: Any, settings: Settings, *, with_targets: bool) -> Iterator[Table]:
         names = [field.column for field in self.fields]
-        options = replace(options, expected=(*self.inputs.kinds, *(names if with_targets else ())))
+        options = reading_options(settings, (*self.inputs.kinds, *(names if with_targets else ())))
         if self.layout is None:
             return read_chunks(data, options, BATCH_ROWS)
         table = read_table(data, options)
@@ -62,8 +81,10 @@ class WholeTask:
         )
         return iter([table if as_lines and not table.origins[0].name else self.layout.sequences(table, names)])
 
-    def with_threshold(self, threshold: float) -> "WholeTask":
+    def with_threshold(self, threshold: float | None) -> "WholeTask":
         """The same model, deciding at another probability."""
+        if threshold is None:
+            return self
         check_threshold(self.fields, threshold)
         targets = []
         for target in self.targets:
@@ -76,7 +97,19 @@ class WholeTask:
             targets.append(target)
         return replace(self, targets=targets)
 
-    def predict(self, table: Table, engine: Engine, *, all_probs: bool) -> tuple[pl.DataFrame, pl.DataFrame]:
+    def predict(self, data: Any, engine: Engine, settings: Settings) -> Iterator[Predicted]:
+        task = self.with_threshold(settings.threshold)
+        for table in self.read(data, settings, with_targets=False):
+            yield task._predict(table, engine, all_probs=bool(settings.all_probs))
+
+    def evaluate(self, data: Any, engine: Engine, settings: Settings) -> dict[str, Any]:
+        return self.with_threshold(settings.threshold)._evaluate(self.read(data, settings, with_targets=True), engine)
+
+    def sample(self, data: Any, settings: Settings, most: int) -> Encoded:
+        table = next(self.read(data, settings, with_targets=False))
+        return self._encode(table.take(np.arange(min(most, len(table)))), linear=False)
+
+    def _predict(self, table: Table, engine: Engine, *, all_probs: bool) -> Predicted:
         """The table's columns, less those that hold steps, and the predictions."""
         if all_probs and all(field.loss == "squared" for field in self.fields):
             raise SettingsError("--all-probs does not apply to a model that predicts numbers. Leave it out.")
@@ -86,9 +119,10 @@ class WholeTask:
             columns += target.field.output(*target.model.apply(target.field, raw), all_probs=all_probs)
         steps = {table.find(name) for frames in self.inputs.frames for name in frames.columns}
         lists = [name for name, dtype in table.frame.schema.items() if dtype == pl.List]
-        return table.frame.drop(name for name in lists if name in steps or self.layout), pl.DataFrame(columns)
+        given = table.frame.drop(name for name in lists if name in steps or self.layout)
+        return Predicted(given, pl.DataFrame(columns), row_for_row=self.layout is None)
 
-    def evaluate(self, tables: Iterable[Table], engine: Engine) -> dict[str, Any]:
+    def _evaluate(self, tables: Iterable[Table], engine: Engine) -> dict[str, Any]:
         truths: list[list[Truth]] = [[] for _ in self.targets]
         raws: list[list[Arrays]] = [[] for _ in self.targets]
         for table in tables:
@@ -115,15 +149,19 @@ class WholeTask:
         return {"rows": rows, "targets": reports}
 
     def _raw_outputs(self, table: Table, engine: Engine, *, linear: bool) -> list[Arrays]:
-        table = table.with_columns_named(list(self.inputs.kinds), "an input of the model")
         if not len(table):
+            table.with_columns_named(list(self.inputs.kinds), "an input of the model")
             empty = np.zeros((0, self.architecture.output_width), np.float32)
             return by_target(self.fields, {"network": empty, "linear": empty})
+        return by_target(self.fields, run_in_batches(engine, self._encode(table, linear=linear)))
+
+    def _encode(self, table: Table, *, linear: bool) -> Encoded:
+        table = table.with_columns_named(list(self.inputs.kinds), "an input of the model")
         texts = {column: read_texts(table, column) for column in self.inputs.text_columns}
         encoded = self.inputs.encode(table, texts)
         if linear:
             encoded |= self.linear_inputs.encode(texts, encoded)
-        return by_target(self.fields, run_in_batches(engine, cut_and_tell(encoded, self.architecture.max_length)))
+        return cut_and_tell(encoded, self.architecture.max_length)
 
 
 def run_in_batches(engine: Engine, encoded: Encoded) -> Arrays:

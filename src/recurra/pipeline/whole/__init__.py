@@ -13,13 +13,13 @@ from recurra.errors import DataError, SettingsError
 from recurra.features.schema import Field, Inputs
 from recurra.networks.whole import WholeNetwork
 from recurra.notes import note, quietly
-from recurra.pipeline import recipe
-from recurra.pipeline.batches import Epoch, WholeLoss, with_targets
-from recurra.pipeline.examples import Dataset, Examples, prepare
-from recurra.pipeline.first_weights import new_network
-from recurra.pipeline.inputs import FittedInputs, fit_inputs
-from recurra.pipeline.linear_branch import LinearBranch, Rows, fit_linear_branch
 from recurra.pipeline.run import Run, Trained
+from recurra.pipeline.whole import recipe
+from recurra.pipeline.whole.batches import Epoch, WholeLoss, with_targets
+from recurra.pipeline.whole.examples import Dataset, Examples, prepare
+from recurra.pipeline.whole.first_weights import new_network
+from recurra.pipeline.whole.inputs import FittedInputs, fit_inputs
+from recurra.pipeline.whole.linear_branch import LinearBranch, Rows, fit_linear_branch
 from recurra.scoring.metrics import LOWER_IS_BETTER
 from recurra.tasks.readout import Readout, Target, calibrated_loss
 from recurra.tasks.whole import WholeTask, by_target, check_threshold, cut_and_tell, note_unusable_rows, run_in_batches
@@ -27,8 +27,6 @@ from recurra.training.clock import Deadline, now
 from recurra.training.state import State
 from recurra.training.trainer import Trainer
 
-# Kept back from the time limit to calibrate, save and leave the interpreter.
-_CLOSING_SECONDS, _CLOSING_SHARE = 2.0, 0.01
 _SHARE_BEFORE_REFIT, _LEAST_SHARE_OF_STEPS = 0.46, 0.8
 
 
@@ -43,7 +41,7 @@ class _Fit:
     state: State
 
 
-def train_whole(run: Run, data: Any, valid_data: Any) -> Trained:
+def train(run: Run, data: Any, valid_data: Any) -> Trained:
     settings = run.settings
     recipe.check_options(run)
     if valid_data is not None and settings.refit:
@@ -64,7 +62,7 @@ def train_whole(run: Run, data: Any, valid_data: Any) -> Trained:
         run.writer.clear_resume_state()
     valid = replace(valid, encoded=valid.encoded.cut(choices.max_length)[0])
 
-    deadline = run.deadline.earlier(_CLOSING_SECONDS + _CLOSING_SHARE * (settings.time_limit or 0))
+    deadline = run.training_deadline
     # By default a second training is only worth it when the first is not left short of time.
     refit = dataset.everything is not None and choices.refit and (settings.refit or deadline.left > 8 * preparation)
     first_deadline = deadline.earlier(preparation).share(_SHARE_BEFORE_REFIT) if refit else deadline

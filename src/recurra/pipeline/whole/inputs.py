@@ -7,7 +7,6 @@ from dataclasses import dataclass
 import polars as pl
 
 from recurra.batching import Encoded
-from recurra.errors import SettingsError
 from recurra.features.audio import AudioInput
 from recurra.features.bag import NgramBag
 from recurra.features.labels import Label
@@ -16,19 +15,19 @@ from recurra.features.numbers import Number
 from recurra.features.schema import Field, Frames, Inputs, LinearInputs
 from recurra.features.series import SeriesInput
 from recurra.features.summary import FrameSummary
-from recurra.features.text import Script, TextInput, detect_script
-from recurra.features.tokenizers import CharTokenizer, SubwordTokenizer, Tokenizer, WordTokenizer, count_words
+from recurra.features.text import TextInput, detect_script
 from recurra.features.vectors import Vectors
-from recurra.pipeline.examples import Examples
 from recurra.pipeline.run import Run
+from recurra.pipeline.tokenizing import TEXT_OPTIONS, fit_tokenizer
+from recurra.pipeline.whole.examples import Examples
 from recurra.settings import Settings
+from recurra.tasks.whole import WholeTask
 
 _MOST_INPUT_LABELS = 10_000
 _MOST_STEP_NGRAMS = 140_000
 _MOST_LINEAR_FEATURES, _MOST_LINEAR_WEIGHTS = 800_000, 4_000_000
 # Vocabularies and the linear model learn from at most this much text, and from less when time is short.
 _MOST_CHARACTERS, _CHARACTERS_A_SECOND_OF_LIMIT = 12_000_000, 300_000
-_TEXT_OPTIONS = ("tokens", "vocab_size", "tokenizer", "vectors", "freeze_embeddings")
 
 
 @dataclass(frozen=True)
@@ -44,11 +43,11 @@ def affordable_characters(settings: Settings) -> float:
 def fit_inputs(run: Run, train: Examples, kinds: dict[str, str]) -> FittedInputs:
     settings, table = run.settings, train.table
     if not train.texts:
-        settings.refuse(_TEXT_OPTIONS, "to data with no text column")
+        settings.refuse(TEXT_OPTIONS, "to data with no text column")
     if "audio" not in kinds.values():
         settings.refuse(["media_dir"], "to data with no audio column")
-    if run.parent:
-        return FittedInputs(run.parent.task.inputs)
+    if parent := run.parent_task(WholeTask):
+        return FittedInputs(parent.inputs)
     per_step = {
         name: kind for name, kind in kinds.items() if kind in ("number", "label") and table.frame[name].dtype == pl.List
     }
@@ -66,7 +65,7 @@ def fit_inputs(run: Run, train: Examples, kinds: dict[str, str]) -> FittedInputs
     sample = train.take(train.sample_rows(affordable_characters(settings)))
     texts = list(itertools.chain.from_iterable(sample.texts.values()))
     script = detect_script(texts)
-    tokenizer, vectors = _fit_tokenizer(settings, texts, script)
+    tokenizer, vectors = fit_tokenizer(settings, texts, script)
     one_id_a_step = settings.recipe == "plain" or settings.freeze_embeddings
     text = TextInput.fit(list(train.texts), texts, script, tokenizer, 0 if one_id_a_step else _MOST_STEP_NGRAMS)
     return FittedInputs(Inputs(text, frames, fields), vectors)
@@ -79,29 +78,3 @@ def fit_linear_inputs(inputs: Inputs, sample: Examples, encoded: Encoded, output
     ]
     names = [f"frames{i}" for i in range(len(inputs.frames))]
     return LinearInputs(bags, [FrameSummary.fit(name, encoded.ragged(name)) for name in names], inputs.field_width)
-
-
-def _fit_tokenizer(settings: Settings, texts: list[str], script: Script) -> tuple[Tokenizer, Vectors | None]:
-    if settings.freeze_embeddings and not settings.vectors:
-        raise SettingsError("--freeze-embeddings needs --vectors or --init-from: there is nothing to keep.")
-    vectors, tokens, size = None, settings.tokens, settings.vocab_size
-    if settings.vectors:
-        words = count_words(texts, split_symbols=True)
-        vectors = Vectors.load(settings.vectors, words)
-        if tokens in (None, "word") and not settings.tokenizer:
-            return vectors.tokenizer(words, size), vectors
-    if settings.tokenizer:
-        settings.refuse(("tokens", "vocab_size"), "with --tokenizer, which fixes the tokens")
-        return SubwordTokenizer.open(settings.tokenizer), vectors
-    if tokens is None:
-        usual = "subword" if settings.recipe == "plain" else "word" if script == "words" else "char"
-        return _tokenizer("word" if script == "symbols" else usual, texts, size, script), vectors
-    return _tokenizer(tokens, texts, size, script), vectors
-
-
-def _tokenizer(tokens: str, texts: list[str], size: int | None, script: Script) -> Tokenizer:
-    if tokens == "char":
-        return CharTokenizer.fit(texts, size or 12_000)
-    if tokens == "word":
-        return WordTokenizer.fit(texts, size or 30_000, split_symbols=script != "symbols")
-    return SubwordTokenizer.fit(texts, size or 8000)

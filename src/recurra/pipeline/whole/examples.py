@@ -6,6 +6,7 @@ from typing import Any, Self
 import numpy as np
 import polars as pl
 
+from recurra.data.options import reading_options
 from recurra.data.reading import read_table
 from recurra.data.table import Table, listing
 from recurra.data.values import as_labels, is_numeric, is_time
@@ -14,12 +15,11 @@ from recurra.features.columns import Columns, choose_columns
 from recurra.features.numbers import Number
 from recurra.features.schema import Field
 from recurra.features.text import read_texts
-from recurra.model import reading_options
 from recurra.notes import note, warn
 from recurra.pipeline.holdout import fingerprints, hold_out
 from recurra.pipeline.run import Run
 from recurra.pipeline.targets import describe, fit_targets, rows_with_a_target
-from recurra.tasks.whole import LongLayout
+from recurra.tasks.whole import LongLayout, WholeTask
 
 
 @dataclass(frozen=True)
@@ -75,7 +75,8 @@ def prepare(run: Run, data: Any, valid_data: Any) -> Dataset:
     fields = fit_targets(run, table, columns.targets)
     everything = Examples.of(rows_with_a_target(table, fields), columns)
     hashes = fingerprints(everything.table, everything.texts, columns.inputs)
-    seen = parent.task.seen if parent else np.zeros(0, np.uint32)
+    earlier = run.parent_task(WholeTask)
+    seen = earlier.seen if earlier else np.zeros(0, np.uint32)
 
     if valid_data is None:
         train_rows, valid_rows = hold_out(everything.table, hashes, fields, seen, run.seed)
@@ -111,8 +112,8 @@ def _find_layout(table: Table, run: Run, targets: list[str]) -> LongLayout | Non
     settings = run.settings
     if settings.group or settings.time_column:
         return LongLayout(settings.group, settings.time_column)
-    if run.parent:
-        return run.parent.task.layout
+    if parent := run.parent_task(WholeTask):
+        return parent.layout
     others = [name for name in table.frame.columns if name not in targets]
     files = pl.Series(table.origin_numbers)
     if (

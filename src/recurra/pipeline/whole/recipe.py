@@ -11,8 +11,10 @@ from recurra.batching import Encoded
 from recurra.errors import SettingsError
 from recurra.features.audio import AudioInput
 from recurra.features.schema import Inputs
-from recurra.pipeline.inputs import FittedInputs
 from recurra.pipeline.run import Run
+from recurra.pipeline.tokenizing import TEXT_OPTIONS
+from recurra.pipeline.whole.inputs import FittedInputs
+from recurra.tasks.whole import WholeTask
 from recurra.training.optimizer import Pace
 from recurra.training.trainer import Regimen
 
@@ -79,6 +81,12 @@ _PLAIN = Choices(
 
 
 def check_options(run: Run) -> None:
+    run.allow_options(
+        *("target", "input", "ignore", "kind", "group", "time_column", "media_dir", "refit", "max_length"),
+        *(*_SHAPE_OPTIONS, *TEXT_OPTIONS, "blend", "metric", "positive", "threshold"),
+    )
+    if run.parent and not run.parent_task(WholeTask):
+        raise SettingsError(f"`{run.preset.name}` cannot start from a `{run.parent.record['task']}` model.")
     if run.parent:
         run.settings.refuse(_FIXED_BY_A_PARENT, "with --init-from, whose model fixes it")
 

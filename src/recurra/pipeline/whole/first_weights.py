@@ -12,10 +12,10 @@ from recurra.features.schema import Field
 from recurra.model import Model
 from recurra.networks.whole import WholeNetwork
 from recurra.notes import note
-from recurra.pipeline.inputs import FittedInputs
-from recurra.pipeline.linear_branch import LinearBranch
 from recurra.pipeline.run import Run
-from recurra.tasks.whole import output_slices
+from recurra.pipeline.whole.inputs import FittedInputs
+from recurra.pipeline.whole.linear_branch import LinearBranch
+from recurra.tasks.whole import WholeTask, output_slices
 from recurra.training.devices import own_random_numbers
 
 
@@ -44,12 +44,12 @@ def new_network(
             table[ids] = std * torch.from_numpy(vectors)
             note(f"Vectors: {len(ids):,} of {tokens:,} tokens start from pretrained ones")
         table.requires_grad_(not run.settings.freeze_embeddings)
-    if run.parent:
-        _inherit(network, fields, run.parent)
+    if run.parent and (earlier := run.parent_task(WholeTask)):
+        _inherit(network, fields, run.parent, earlier.fields)
     return network.to(run.device)
 
 
-def _inherit(network: WholeNetwork, fields: Sequence[Field], parent: Model) -> None:
+def _inherit(network: WholeNetwork, fields: Sequence[Field], parent: Model, old_fields: Sequence[Field]) -> None:
     """Everything but the outputs, and of those the ones that mean the same in both models."""
     weights = {name: torch.from_numpy(array).float() for name, array in parent.engine.weights().items()}
     shared = {name: weight for name, weight in weights.items() if not name.startswith(("head.", "linear."))}
@@ -57,7 +57,7 @@ def _inherit(network: WholeNetwork, fields: Sequence[Field], parent: Model) -> N
     # The bias as one more input, so that an output is one row.
     head = torch.cat([network.head.weight, network.head.bias[:, None]], dim=1)
     old_head = torch.cat([weights["head.weight"], weights["head.bias"][:, None]], dim=1)
-    before = list(zip(parent.task.fields, output_slices(parent.task.fields), strict=True))
+    before = list(zip(old_fields, output_slices(old_fields), strict=True))
     for field, place in zip(fields, output_slices(fields), strict=True):
         for old, old_place in before:
             if old.kind == field.kind and (old.column == field.column or len(before) == len(fields) == 1):

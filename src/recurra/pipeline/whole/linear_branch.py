@@ -11,8 +11,8 @@ from recurra.batching import Encoded
 from recurra.features.schema import Field, Inputs, LinearInputs
 from recurra.features.truth import Truth
 from recurra.notes import note
-from recurra.pipeline.examples import Examples
-from recurra.pipeline.inputs import affordable_characters, fit_linear_inputs
+from recurra.pipeline.whole.examples import Examples
+from recurra.pipeline.whole.inputs import affordable_characters, fit_linear_inputs
 from recurra.scoring.linear import Weights, as_matrix, choose_strength, fit_linear
 from recurra.settings import Settings
 from recurra.tasks.readout import calibrated_loss

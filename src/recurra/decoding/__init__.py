@@ -1,0 +1,1 @@
+"""From scores to sequences: search, sampling and tag decoding, in NumPy."""

@@ -1,0 +1,48 @@
+"""A causal model's output a step at a time, in constant time and memory."""
+
+from abc import ABC, abstractmethod
+from typing import Any
+
+import numpy as np
+import safetensors.numpy
+
+from recurra.engine import Arrays, Engine
+from recurra.errors import ModelError
+
+
+class Stream(ABC):
+    """What `Model.stream` returns."""
+
+    def __init__(self, engine: Engine, state: object, memory: dict[str, np.ndarray]) -> None:
+        """`state` is the engine's. `memory` is all else that a step leaves for the next, in arrays of fixed shapes."""
+        self._engine, self._state, self._memory = engine, state, memory
+
+    @abstractmethod
+    def step(self, x: Any) -> dict[str, Any]:
+        """Take the next step of the sequence, and return its prediction."""
+
+    def save(self) -> bytes:
+        """Where the stream stands, for `Model.stream(saved)`. It is plain arrays, in the safetensors format."""
+        return safetensors.numpy.save({name: np.ascontiguousarray(array) for name, array in self._arrays().items()})
+
+    def restore(self, saved: bytes) -> None:
+        try:
+            arrays = safetensors.numpy.load(saved)
+        except (safetensors.SafetensorError, TypeError) as error:
+            raise ModelError("That is not a stream's state. Give the bytes that `stream.save()` returned.") from error
+        if _layout(arrays) != _layout(self._arrays()):
+            raise ModelError("That state was saved by another model's stream. Restore it with that model.")
+        self._state = self._engine.restore(_under("state/", arrays))
+        self._memory = _under("memory/", arrays)
+
+    def _arrays(self) -> Arrays:
+        state = {f"state/{name}": array for name, array in self._engine.dump(self._state).items()}
+        return state | {f"memory/{name}": array for name, array in self._memory.items()}
+
+
+def _layout(arrays: Arrays) -> dict[str, Any]:
+    return {name: (np.atleast_1d(array).shape, array.dtype) for name, array in arrays.items()}
+
+
+def _under(prefix: str, arrays: Arrays) -> dict[str, np.ndarray]:
+    return {name.removeprefix(prefix): array.copy() for name, array in arrays.items() if name.startswith(prefix)}
