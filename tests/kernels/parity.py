@@ -32,6 +32,7 @@ class Case:
     ragged: bool = True
     with_state: bool = True
     seed: int = 0
+    autocast: bool = False
 
 
 def build(cell: str, *args, library=recurra.nn, **options):
@@ -83,7 +84,8 @@ def check(case: Case, backend: str = "numba", spoil: float = 0.0) -> None:
     state = [(torch.randn(shape) * case.with_state).requires_grad_() for _ in range(1 + (case.cell == "lstm"))]
 
     arranged = x if case.batch_first else x.transpose(0, 1).contiguous()
-    output, final = ours(arranged, as_state(state) if case.with_state else None, lengths if case.ragged else None)
+    with torch.autocast("cpu", enabled=case.autocast):
+        output, final = ours(arranged, as_state(state) if case.with_state else None, lengths if case.ragged else None)
     found = [output if case.batch_first else output.transpose(0, 1), *as_list(final)]
     expected = row_by_row(theirs, x.double(), [part.double() for part in state], lengths)
     weights = [torch.randn(result.shape) for result in found]
@@ -92,7 +94,7 @@ def check(case: Case, backend: str = "numba", spoil: float = 0.0) -> None:
         wanted = [x, *(state if case.with_state else []), *layer.parameters()]
         results += torch.autograd.grad(loss, wanted, materialize_grads=True)
     for one, other in zip(found, expected, strict=True):
-        assert_near(one, other)
+        assert_near(one, other, 2e-2 if case.autocast else 1e-4)
 
 
 def check_awkward_sizes(cell: str) -> None:

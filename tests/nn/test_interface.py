@@ -170,7 +170,7 @@ def test_autocast_inference_mode_and_checkpointing():
     layer, x = LSTM(3, 5), torch.randn(4, 2, 3).bfloat16().float().requires_grad_()
     expected = layer(x)[0]
     with torch.autocast("cpu"):
-        assert layer(x.bfloat16())[0].equal(expected)
+        assert_near(layer(x.bfloat16())[0], expected, 1e-2)
     with torch.inference_mode():
         assert_near(layer(x.clone())[0], expected, 1e-6)
     again = torch.utils.checkpoint.checkpoint(layer, x, use_reentrant=False)[0]

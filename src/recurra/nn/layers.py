@@ -76,6 +76,8 @@ class Recurrent(torch.nn.RNNBase):
             self.check_input(x, None)
             # Only autocast gets past that check.
             x, state = x.to(weights[0].dtype), [part.to(weights[0].dtype) for part in state]
+        elif state and state[0].dtype != x.dtype and x.is_cpu and torch.is_autocast_enabled("cpu"):
+            state = [part.to(x.dtype) for part in state]
         batch, steps = x.shape[:2] if batch_first else (x.shape[1], x.shape[0])
         if steps == 0:
             raise RuntimeError("Expected sequence length to be larger than 0 in RNN")

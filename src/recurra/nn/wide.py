@@ -1,25 +1,81 @@
-"""Products that are wide enough to be most of a network's arithmetic, such as a vocabulary's output layer."""
+"""Products that are wide enough to be most of a network's arithmetic, such as a vocabulary's output layer.
+
+On a CPU they run on our own kernels and return float32. Under autocast their products are in bfloat16, if the
+processor has those.
+"""
 
 import torch
 from torch import Tensor
+from torch.autograd import forward_ad
 from torch.nn.functional import cross_entropy
 
-_CHUNK_ROWS = 512
+from recurra.kernels.eager import is_eager, runs_eagerly_on_cpu
+
+_CHUNK_ROWS = 2048
 
 
 def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
-    """`torch.nn.functional.linear`."""
-    return torch.nn.functional.linear(x, weight, bias)
+    """`torch.nn.functional.linear`. Without gradients, a weight that is a `Parameter` is packed only once."""
+    if not _fits_kernels(x, weight, bias):
+        return torch.nn.functional.linear(x, weight, bias)
+    from recurra.kernels.cpu.linear import linear
+
+    return linear(x.float(), weight, bias)
+
+
+class Linear(torch.nn.Linear):
+    """`torch.nn.Linear` by way of `linear`."""
+
+    def forward(self, input: Tensor) -> Tensor:
+        return linear(input, self.weight, self.bias)
 
 
 def softmax_loss(x: Tensor, weight: Tensor, bias: Tensor, targets: Tensor, smoothing: float = 0.0) -> Tensor:
     """The summed cross-entropy of `linear(x, weight, bias)`, for `x` of [tokens, width]. Target -1 is skipped."""
-    chunks = zip(x.split(_CHUNK_ROWS), targets.split(_CHUNK_ROWS), strict=True)
-    options: dict = {"reduction": "sum", "label_smoothing": smoothing, "ignore_index": -1}
-    return torch.stack([cross_entropy(linear(rows, weight, bias), wanted, **options) for rows, wanted in chunks]).sum()
+    if not _fits_softmax(x, weight, bias, targets) or not 0 <= smoothing <= 1:
+        return _plain_losses(x, weight, bias, targets, smoothing).sum()
+    from recurra.kernels.cpu.softmax import summed_loss
+
+    return summed_loss(x.float(), weight, bias, targets, smoothing)
 
 
+@torch.no_grad()
 def log_probabilities(x: Tensor, weight: Tensor, bias: Tensor, targets: Tensor) -> Tensor:
-    """Each target's log-probability under the same softmax, [tokens]. It has no gradient."""
-    chunks = zip(x.split(_CHUNK_ROWS), targets.split(_CHUNK_ROWS), strict=True)
-    return torch.cat([-cross_entropy(linear(rows, weight, bias), wanted, reduction="none") for rows, wanted in chunks])
+    """Each target's log-probability under the same softmax, [tokens]; zero for target -1. It has no gradient."""
+    if not _fits_softmax(x, weight, bias, targets):
+        return -_plain_losses(x, weight, bias, targets, 0.0)
+    from recurra.kernels.cpu.softmax import losses
+
+    return -losses(x.float(), weight, bias, targets)
+
+
+def _plain_losses(x: Tensor, weight: Tensor, bias: Tensor, targets: Tensor, smoothing: float) -> Tensor:
+    chunks = zip(x.split(_CHUNK_ROWS), targets.long().split(_CHUNK_ROWS), strict=True)
+    options: dict = {"reduction": "none", "label_smoothing": smoothing, "ignore_index": -1}
+    return torch.cat([cross_entropy(linear(rows, weight, bias), wanted, **options) for rows, wanted in chunks])
+
+
+def _fits_kernels(x: Tensor, weight: Tensor, bias: Tensor | None) -> bool:
+    """What does not fit is left to torch, to run or to refuse."""
+    return (
+        runs_eagerly_on_cpu(weight)
+        and is_eager(x, bias)
+        and forward_ad._current_level < 0
+        and x.is_cpu
+        and x.layout == weight.layout == torch.strided
+        and (x.dtype == torch.float32 or (x.dtype == torch.bfloat16 and torch.is_autocast_enabled("cpu")))
+        and weight.dim() == 2
+        and x.shape[-1:] == weight.shape[1:]
+        and x.numel() * weight.numel() > 0
+        and (bias is None or (bias.is_cpu and bias.dtype == torch.float32 and bias.shape == weight.shape[:1]))
+    )
+
+
+def _fits_softmax(x: Tensor, weight: Tensor, bias: Tensor, targets: Tensor) -> bool:
+    return (
+        _fits_kernels(x, weight, bias)
+        and bias is not None
+        and targets.is_cpu
+        and targets.shape == x.shape[:-1]
+        and x.dim() == 2
+    )

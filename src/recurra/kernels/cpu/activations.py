@@ -1,7 +1,7 @@
-"""`sigmoid`, `tanh` and `relu` on vectors, good to a few units in the last place, tails included.
+"""`exp`, `sigmoid`, `tanh` and `relu` on vectors, good to a few units in the last place, tails included.
 
-With `x = n ln 2 + r`, Pade's approximant gives `exp(x) = 2**n (even + odd) / (even - odd)`. Both functions are ratios
-of exponentials, so that division merges with their own, and `tanh` loses no digits near zero, where `n` is 0.
+With `x = n ln 2 + r`, Pade's approximant gives `exp(x) = 2**n (even + odd) / (even - odd)`. `sigmoid` and `tanh` are
+ratios of exponentials, so that division merges with their own, and `tanh` loses no digits near zero, where `n` is 0.
 """
 
 import math
@@ -23,6 +23,13 @@ def _exponential(x: Any, factor: float) -> tuple[Any, Any, Any]:
     square = r * r
     even = square * (12.0 / factor) + 120.0 / (factor * factor * factor)
     return low_bits_as_exponent(rounded), even, r * (square + 60.0 / (factor * factor))
+
+
+@inline
+def exp(x: Any) -> Any:
+    """For `x` up to 80."""
+    scale, even, odd = _exponential(max(x, -80.0), 1.0)
+    return scale * ((even + odd) / (even - odd))
 
 
 @inline

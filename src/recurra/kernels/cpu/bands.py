@@ -6,8 +6,18 @@
 from numpy import empty, int64, ndarray
 
 from recurra.kernels.cpu.jit import inline, routine
-from recurra.kernels.cpu.layout import BAND_ROWS, CHUNK_SLOTS, LINE, Grid, Layout, Pass
-from recurra.kernels.cpu.vectors import LANES, broadcast, load, load_integer, load_some, prefetch, store, store_some
+from recurra.kernels.cpu.layout import BAND_ROWS, Grid, Layout, Pass
+from recurra.kernels.cpu.vectors import (
+    LANES,
+    LINE,
+    broadcast,
+    load,
+    load_integer,
+    load_some,
+    prefetch,
+    store,
+    store_some,
+)
 
 
 @inline
@@ -62,12 +72,12 @@ def slots_in(rows: ndarray) -> int:
 
 
 @inline
-def next_chunk(rows: ndarray, step: int, stop: int, stride: int) -> tuple[int, int]:
+def next_chunk(rows: ndarray, step: int, stop: int, stride: int, most: int) -> tuple[int, int]:
     """Walk from `step` towards `stop` while the steps fit a chunk. Return the first step left out, and the slots."""
     slots = 0
     while step != stop:
         count = running(rows, step)
-        if slots + count > CHUNK_SLOTS:
+        if slots + count > most:
             break
         slots, step = slots + count, step + stride
     return step, slots

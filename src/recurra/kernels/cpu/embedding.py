@@ -164,3 +164,4 @@ def update_rows(
         raise ValueError("The gradient and the optimiser's state must fit the table.")
     state = table.numpy(), squares.numpy(), last_steps.numpy()
     launch(_update_rows, _parts(d_rows.size), *state, rows, d_rows, step, rate, beta, scale, epsilon)
+    torch.autograd.graph.increment_version(table)

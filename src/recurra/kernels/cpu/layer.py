@@ -14,29 +14,31 @@ from torch import Tensor
 from recurra.kernels.arguments import Layer, check_length_range
 from recurra.kernels.cells import CELLS
 from recurra.kernels.cpu import memory
-from recurra.kernels.cpu.layout import LINE, Grid, Pass, layout_of, round_up
+from recurra.kernels.cpu.bfloat16 import pairs_wanted
+from recurra.kernels.cpu.layout import Grid, Pass, layout_of
+from recurra.kernels.cpu.operands import round_up
 from recurra.kernels.cpu.passes import passes_of
-from recurra.kernels.cpu.threads import thread_pool
-from recurra.kernels.cpu.vectors import LANES
+from recurra.kernels.cpu.threads import thread_pool, threads_for
+from recurra.kernels.cpu.vectors import LANES, LINE
 
+_Header = c_float * 2
 _NO_GRID = Grid(0, 0, 0)
-_WORTH_THREADS = 1 << 19  # multiplications, some ten microseconds
 
 
 def saved_size(layer: Layer) -> int:
-    """A line that holds the number of groups, then a record for every slot. Those of padding are never touched."""
+    """A line that holds the groups and the precision, then a record for every slot. Padding's are never touched."""
     cell, (directions, batch, hidden) = CELLS[layer.cell], layer.state_shape
     return LINE + directions * batch * layer.steps * (cell.states + len(cell.gates)) * round_up(hidden, LANES)
 
 
 def forward(layer: Layer, save: bool) -> list[Tensor]:
-    call, x = _Call(layer), layer.x
+    call, x = _Call(layer, pairs_wanted()), layer.x
     # As many groups as give every thread the same number of parts.
     groups = call.threads // math.gcd(call.threads, call.state_shape[0])
-    output, saved = x.new_empty(*layer.output_shape), memory.empty(saved_size(layer)) if save else None
+    output, saved = memory.empty(*layer.output_shape), memory.empty(saved_size(layer)) if save else None
     if saved is not None:
         # The backward pass must deal the rows in the same way, whatever the number of threads is by then.
-        c_float.from_address(saved.data_ptr()).value = groups
+        _Header.from_address(saved.data_ptr())[:] = groups, call.layout.paired
     final = [x.new_empty(*call.state_shape) for _ in range(call.layout.states)]
     job = call.describe(groups, call.layout.forward_size, 0, output, (layer.h, layer.c), final, saved)
     call.confirm(passes_of(layer.cell)[0](call.layout, job))
@@ -46,10 +48,11 @@ def forward(layer: Layer, save: bool) -> list[Tensor]:
 def backward(
     layer: Layer, saved: Tensor, d_output: Tensor | None, d_h: Tensor | None, d_c: Tensor | None, need_x: bool
 ) -> list[Tensor]:
-    call, x, groups = _Call(layer), layer.x, int(c_float.from_address(saved.data_ptr()).value)
-    d_x = x.new_empty(*x.shape) if need_x else None
+    groups, paired = map(int, _Header.from_address(saved.data_ptr()))
+    call, x = _Call(layer, bool(paired)), layer.x
+    d_x = memory.empty(*x.shape) if need_x else None
     d_state = [None if given is None else x.new_zeros(*call.state_shape) for given in (layer.h, layer.c)]
-    d_weights = [x.new_empty(*weight.shape) for weight in layer.weights]
+    d_weights = [memory.empty(*weight.shape) for weight in layer.weights]
     # The reverse direction writes an input gradient of its own, so that the two need not take turns.
     spare = x.numel() if need_x and layer.bidirectional else 0
     job = call.describe(groups, call.layout.backward_size, spare, d_output, (d_h, d_c), d_state, saved)
@@ -60,13 +63,12 @@ def backward(
 class _Call:
     """Turns tensors into addresses, and keeps any copy that this takes alive until the kernels are done."""
 
-    def __init__(self, layer: Layer) -> None:
+    def __init__(self, layer: Layer, paired: bool) -> None:
         if layer.x.dtype != torch.float32:
             raise RuntimeError(f"The CPU kernels take torch.float32, got {layer.x.dtype}")
         self.layer, self.state_shape = layer, layer.state_shape
-        self.layout = layout_of(layer.cell, layer.x.shape[2], self.state_shape[2])
-        multiplications = layer.x.numel() // self.layout.features * self.layout.packed_size
-        self.threads = torch.get_num_threads() if multiplications > _WORTH_THREADS else 1
+        self.layout = layout_of(layer.cell, layer.x.shape[2], self.state_shape[2], paired)
+        self.threads = threads_for(layer.x.numel() // self.layout.features * self.layout.packed_size)
         self._held: list[Tensor] = []
 
     def describe(

@@ -9,12 +9,11 @@ from functools import lru_cache
 from typing import NamedTuple
 
 from recurra.kernels.cells import CELLS
-from recurra.kernels.cpu.tile import PANEL
-from recurra.kernels.cpu.vectors import LANES
+from recurra.kernels.cpu.operands import left_size, packed_size, round_up, spaced
+from recurra.kernels.cpu.vectors import LANES, LINE
 
 BAND_ROWS = 96
-CHUNK_SLOTS = 192
-LINE = 16  # floats in a cache line
+_CHUNK_SLOTS = 192
 
 # W_ih, W_hh, b_ih and b_hh of the forward direction, then of the reverse one.
 Weights = tuple[int, int, int, int, int, int, int, int]
@@ -29,6 +28,8 @@ class Layout(NamedTuple):
     units: int  # `hidden`, in whole vectors
     width: int  # `terms * units`: one slot's input terms, or its recurrent terms
     record: int  # what a slot saves for the backward pass: the state before it, then the gates
+    slots: int  # the most in a chunk
+    paired: bool  # whether products are in bfloat16
 
     # Strides of rows in the scratch space.
     input_row: int
@@ -48,9 +49,10 @@ class Layout(NamedTuple):
     x_at: int
     x_terms_at: int
     r_terms_at: int
+    left_at: int  # room for the copy of a product's operand
     forward_size: int
     h_at: int
-    one_at: int
+    right_at: int
     d_w_ih_at: int
     d_w_hh_at: int
     d_b_ih_at: int
@@ -87,35 +89,30 @@ class Pass(NamedTuple):
     scratch: int
 
 
-def round_up(size: int, multiple: int) -> int:
-    return (size + multiple - 1) // multiple * multiple
-
-
-def _spaced(size: int) -> int:
-    """An odd number of cache lines, so that a column of rows spreads over all of the cache's sets."""
-    return round_up(size, LINE) | LINE
-
-
 def _offsets(*sizes: int) -> list[int]:
     """Where each region ends, when they follow each other on line boundaries."""
     return [sum(round_up(size, LINE) for size in sizes[: index + 1]) for index in range(len(sizes))]
 
 
 @lru_cache(maxsize=256)
-def layout_of(cell_name: str, features: int, hidden: int) -> Layout:
+def layout_of(cell_name: str, features: int, hidden: int, paired: bool) -> Layout:
     cell = CELLS[cell_name]
     inputs, units = round_up(features, LANES), round_up(hidden, LANES)
     width = cell.terms * units
-    input_row, unit_row, term_row = _spaced(inputs), _spaced(units), _spaced(width)
-    band_row = _spaced((cell.states + 2) * units)
+    input_row, unit_row, term_row = spaced(inputs), spaced(units), spaced(width)
+    band_row = spaced((cell.states + 2) * units)
     # A packed matrix has room for either pass's arrangement.
-    packed = _offsets(*(round_up(width, PANEL) * round_up(size, PANEL) for size in (features, hidden)), width, width)
+    rooms = [max(packed_size(size, width, paired), packed_size(width, size, paired)) for size in (features, hidden)]
+    packed = _offsets(*rooms, width, width)
+    slots = _CHUNK_SLOTS
     scratch = _offsets(
         BAND_ROWS * band_row,
-        *(CHUNK_SLOTS * row for row in (input_row, term_row, term_row, unit_row)),
-        LANES,
+        *(slots * row for row in (input_row, term_row, term_row)),
+        left_size(slots, max(width, inputs)),
+        slots * unit_row,
+        packed_size(slots, max(inputs, units), paired),
         *(width * row for row in (input_row, unit_row, 1, 1)),
     )
     sizes = features, hidden, cell.terms, cell.states, inputs, units, width, (cell.states + len(cell.gates)) * units
     rows = input_row, unit_row, term_row, band_row, cell.states * units, (cell.states + 1) * units
-    return Layout._make((*sizes, *rows, *packed, *scratch[:4], *scratch[3:]))
+    return Layout._make((*sizes, slots, paired, *rows, *packed, *scratch[:5], *scratch[4:]))

@@ -18,11 +18,15 @@ from recurra.kernels.cpu.bands import (
     slots_in,
     zero_padding,
 )
-from recurra.kernels.cpu.jit import inline
+from recurra.kernels.cpu.jit import inline, routine
 from recurra.kernels.cpu.layout import Grid, Layout, Pass
+from recurra.kernels.cpu.operands import as_left, as_right, panels_at
 from recurra.kernels.cpu.product import product
 from recurra.kernels.cpu.tile import PANEL
-from recurra.kernels.cpu.vectors import LANES, broadcast, load, load_each, load_some, store, store_each, store_some
+from recurra.kernels.cpu.vectors import LANES, load, load_each, load_some, store, store_each, store_one, store_some
+
+Rows = tuple[int, int]  # an address and a stride
+Size = tuple[int, int, int]  # rows, columns, depth
 
 # `loops_of` binds these to a cell's own.
 cell_step: Any = None
@@ -49,8 +53,7 @@ def _forward(part: int, parts: int, layout: Layout, job: Pass, dealt: ndarray) -
     features, hidden, units, width = layout.features, layout.hidden, layout.units, layout.width
     packed, band = job.packed + direction * layout.packed_size, job.scratch + part * layout.forward_size
     x, x_terms, r_terms = band + layout.x_at, band + layout.x_terms_at, band + layout.r_terms_at
-    w_ih, b_ih = (packed, PANEL, PANEL * features), (packed + layout.b_ih_at, 0)
-    w_hh, b_hh = (packed + layout.w_hh_at, PANEL, PANEL * hidden), (packed + layout.b_hh_at, 0)
+    w_ih, w_hh, b_ih, b_hh = packed, packed + layout.w_hh_at, packed + layout.b_ih_at, packed + layout.b_hh_at
     output = Grid(job.output.address + direction * hidden, job.output.row, job.output.step)
     begin, count, bands = bands_of(job, group)
     record = job.saved + (direction * job.batch * job.steps + slots_in(dealt[:begin])) * layout.record
@@ -60,15 +63,17 @@ def _forward(part: int, parts: int, layout: Layout, job: Pass, dealt: ndarray) -
         open_band(layout, job, rows, direction, band, True)
         first, longest = 0, rows[0, 1] if count else 0
         while first < longest:
-            stop, slots = next_chunk(rows, first, longest, 1)
+            stop, slots = next_chunk(rows, first, longest, 1, layout.slots)
             move_chunk(layout, job.x, rows, direction, first, stop, x, True)
-            product((x_terms, layout.term_row), b_ih, (x, layout.input_row, 1), w_ih, (slots, width, features))
+            _multiply(
+                layout, band, (x_terms, layout.term_row), b_ih, (x, layout.input_row), w_ih, (slots, width, features)
+            )
             slot = x_terms
             for step in range(first, stop):
                 live = running(rows, step)
                 depth = hidden if step or job.first[0] else 0  # a state of zeros adds nothing to the bias
-                fed = band + layout.fed_at, layout.band_row, 1
-                product((r_terms, layout.term_row), b_hh, fed, w_hh, (live, width, depth))
+                fed = band + layout.fed_at, layout.band_row
+                _multiply(layout, band, (r_terms, layout.term_row), b_hh, fed, w_hh, (live, width, depth))
                 for index in range(live):
                     own, recurrent = band + index * layout.band_row, r_terms + index * layout.term_row
                     target = place(output, rows, index, step, direction)
@@ -97,7 +102,7 @@ def _backward(part: int, parts: int, layout: Layout, job: Pass, dealt: ndarray, 
     packed, band = job.packed + direction * layout.packed_size, job.scratch + part * layout.backward_size
     x, h, d_x_terms = band + layout.x_at, band + layout.h_at, band + layout.x_terms_at
     d_r_terms = d_x_terms if SUMS_TERMS else band + layout.r_terms_at
-    w_ih, w_hh = (packed, PANEL, PANEL * width), (packed + layout.w_hh_at, PANEL, PANEL * width)
+    w_ih, w_hh = packed, packed + layout.w_hh_at
     d_output, d_x = Grid(job.output.address + direction * hidden, job.output.row, job.output.step), d_xs[direction]
     begin, count, bands = bands_of(job, group)
     records = job.saved + (direction * job.batch * job.steps + slots_in(dealt[:begin])) * layout.record
@@ -110,7 +115,7 @@ def _backward(part: int, parts: int, layout: Layout, job: Pass, dealt: ndarray, 
         step_records = records
         last = rows[0, 1] - 1 if count else -1
         while fresh or last >= 0:
-            stop, slots = next_chunk(rows, last, -1, -1)
+            stop, slots = next_chunk(rows, last, -1, -1, layout.slots)
             slot = slots
             for step in range(last, stop, -1):
                 live = running(rows, step)
@@ -138,12 +143,14 @@ def _backward(part: int, parts: int, layout: Layout, job: Pass, dealt: ndarray, 
                         store(h + (slot + index) * layout.unit_row + n, before[0] * mask)
                         record += (STATES + GATES) * LANES
                 if step or job.last[0]:
-                    d_fed, d_terms = (band + layout.fed_at, layout.band_row), (d_r_terms + slot * term_row, term_row, 1)
-                    product(d_fed, (0, 0), d_terms, w_hh, (live, units, width))
+                    d_fed, d_terms = (band + layout.fed_at, layout.band_row), (d_r_terms + slot * term_row, term_row)
+                    _multiply(layout, band, d_fed, 0, d_terms, w_hh, (live, units, width))
             move_chunk(layout, job.x, rows, direction, stop + 1, last + 1, x, True)
             _add_weight_gradients(layout, band, d_r_terms, slots, fresh)
             if d_x.address:
-                product((x, layout.input_row), (0, 0), (d_x_terms, term_row, 1), w_ih, (slots, layout.inputs, width))
+                _multiply(
+                    layout, band, (x, layout.input_row), 0, (d_x_terms, term_row), w_ih, (slots, layout.inputs, width)
+                )
                 move_chunk(layout, d_x, rows, direction, stop + 1, last + 1, x, False)
             last, fresh = stop, False
         close_band(layout, job, rows, direction, band, False)
@@ -151,17 +158,31 @@ def _backward(part: int, parts: int, layout: Layout, job: Pass, dealt: ndarray, 
             zero_padding(d_x, rows, job.steps, layout.features)
 
 
-@inline
+@routine
+def _multiply(layout: Layout, band: int, out: Rows, bias: int, left: Rows, weights: int, size: Size) -> None:
+    """`out = left @ weights + bias`, for weights that are packed."""
+    rows, _, depth = size
+    operand = as_left(band + layout.left_at, (left[0], left[1], 1), rows, depth, layout.paired)
+    product(out, (bias, 0), operand, panels_at(weights, depth, layout.paired), size, layout.paired)
+
+
+@routine
 def _add_weight_gradients(layout: Layout, band: int, d_r_terms: int, slots: int, fresh: bool) -> None:
-    one = band + layout.one_at
-    store(one, broadcast(1.0))
+    width, paired, d_x_terms, left = layout.width, layout.paired, band + layout.x_terms_at, (0, 0, 0)
     for d_terms, operand, row, columns, d_matrix, d_bias in (
-        (band + layout.x_terms_at, layout.x_at, layout.input_row, layout.inputs, layout.d_w_ih_at, layout.d_b_ih_at),
+        (d_x_terms, layout.x_at, layout.input_row, layout.inputs, layout.d_w_ih_at, layout.d_b_ih_at),
         (d_r_terms, layout.h_at, layout.unit_row, layout.units, layout.d_w_hh_at, layout.d_b_hh_at),
     ):
-        total, so_far = (band + d_matrix, row), (0 if fresh else band + d_matrix, row)
-        product(
-            total, so_far, (d_terms, 1, layout.term_row), (band + operand, row, PANEL), (layout.width, columns, slots)
-        )
-        total, so_far = (band + d_bias, 0), (0 if fresh else band + d_bias, 0)
-        product(total, so_far, (one, 0, 0), (d_terms, layout.term_row, PANEL), (1, layout.width, slots))
+        if not left[0] or d_terms != d_x_terms:
+            left = as_left(band + layout.left_at, (d_terms, 1, layout.term_row), width, slots, paired)
+            store_one(band + layout.right_at, 1.0)
+            total, ones = (band + d_bias, 0), (band + layout.right_at, 0, 0)
+            product(
+                total, (0, 0) if fresh else total, ones, (d_terms, layout.term_row, PANEL), (1, width, slots), False
+            )
+        else:
+            for n in range(0, width, LANES):
+                store(band + d_bias + n, load(band + layout.d_b_ih_at + n))
+        right = as_right(band + layout.right_at, (band + operand, row, 1), slots, columns, paired)
+        total = band + d_matrix, row
+        product(total, (0, 0) if fresh else total, left, right, (width, columns, slots), paired)

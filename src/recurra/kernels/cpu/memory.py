@@ -3,6 +3,7 @@
 The system hands a large allocation back as soon as it is freed, and mapping its pages anew costs a third of a pass.
 """
 
+import math
 import threading
 import weakref
 from collections import deque
@@ -16,7 +17,7 @@ _LARGEST = 1 << 26  # floats; larger blocks are not kept
 _ALIGNMENT = 64  # bytes
 
 # A deque needs no lock, which matters because a finaliser may run at any point, on any thread.
-_free: deque[np.ndarray] = deque(maxlen=8)
+_free: deque[np.ndarray] = deque(maxlen=24)
 _thread = threading.local()
 
 
@@ -30,16 +31,17 @@ def scratch(size: int) -> Tensor:
     return space
 
 
-def empty(size: int) -> Tensor:
-    """A float32 vector, aligned to a cache line, whose memory is kept for reuse when nothing refers to it any more."""
+def empty(*shape: int) -> Tensor:
+    """A float32 tensor, aligned to a cache line, whose memory is kept for reuse when nothing refers to it any more."""
+    size = math.prod(shape)
     if not _SMALL < size <= _LARGEST:
-        return torch.empty(size, dtype=torch.float32, device="cpu")
+        return torch.empty(*shape, dtype=torch.float32, device="cpu")
     block = _reuse(size)
     if block is None:
         # Room to spare serves batches of many lengths, and costs nothing until it is touched.
         block = np.empty((1 << (size - 1).bit_length()) + _ALIGNMENT, np.float32)
         block = block[-block.ctypes.data % _ALIGNMENT // 4 :]
-    view = block[:size]
+    view = block[:size].reshape(shape)
     weakref.finalize(view, _free.append, block).atexit = False
     return torch.from_numpy(view)
 

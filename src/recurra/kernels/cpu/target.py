@@ -36,13 +36,15 @@ def detect(architecture: str, features: str) -> Target:
     return TARGETS["avx512" if "+avx512f" in present else "avx2" if "+avx" in present else "sse"]
 
 
-def _choose() -> Target:
+def _choose(features: str) -> Target:
     name = os.environ.get("RECURRA_SIMD")
     if not name:
-        return detect(ARCHITECTURE, get_host_cpu_features() if config.CPU_FEATURES is None else config.CPU_FEATURES)
+        return detect(ARCHITECTURE, features)
     if name not in TARGETS:
         raise SettingsError(f"RECURRA_SIMD is {name!r}. Unset it, or set it to one of: {', '.join(TARGETS)}.")
     return TARGETS[name]
 
 
-TARGET = _choose()
+_FEATURES = get_host_cpu_features() if config.CPU_FEATURES is None else config.CPU_FEATURES
+TARGET = _choose(_FEATURES)
+BFLOAT16 = TARGET.name == "avx512" and "+avx512bf16" in _FEATURES.split(",")

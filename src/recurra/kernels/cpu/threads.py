@@ -31,6 +31,8 @@ _BUNDLED = Path(torch.__file__).parent / "lib" / _LIBRARY
 _TORCH = ctypes.CDLL(str(_BUNDLED) if _BUNDLED.exists() else _LIBRARY)
 _PARALLEL_FOR_ADDRESS = ctypes.cast(_TORCH.torch_parallel_for, ctypes.c_void_p).value or 0
 
+_WORTH_THREADS = 1 << 19  # multiplications, some ten microseconds
+
 _serial_kernel: Any = None  # bound into each copy of `_enter`
 
 
@@ -42,6 +44,10 @@ def launch(serial_kernel: Any, parts: int, *args: object) -> None:
     """
     if _entry(serial_kernel)(thread_pool(), parts, *args):
         raise RuntimeError(f"The kernel {serial_kernel.__name__} raised an exception")
+
+
+def threads_for(multiplications: int) -> int:
+    return torch.get_num_threads() if multiplications > _WORTH_THREADS else 1
 
 
 def thread_pool() -> int:

@@ -16,6 +16,7 @@ from numba.extending import intrinsic, lower_builtin, models, register_model, ty
 from recurra.kernels.cpu.target import TARGET
 
 LANES = TARGET.lanes
+LINE = 16  # floats in a cache line
 F32, I32, I64 = ir.FloatType(), ir.IntType(32), ir.IntType(64)
 FLOATS, INTEGERS = ir.VectorType(F32, LANES), ir.VectorType(I32, LANES)
 
@@ -212,12 +213,39 @@ def transpose(typing: Any, target: Any, target_row: Any, source: Any, source_row
     return types.none(*[types.int64] * 4), emit
 
 
-@intrinsic
-def copy_one(typing: Any, target: Any, source: Any) -> Any:
-    def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
-        builder.store(builder.load(emit_pointer(builder, args[1])), emit_pointer(builder, args[0]))
+@intrinsic(prefer_literal=True)
+def on_stack(typing: Any, size: Any) -> Any:
+    """The address of `size` floats that last until the function returns. `size` is a constant."""
+    if not isinstance(size, types.IntegerLiteral):
+        return None
 
-    return types.none(types.int64, types.int64), emit
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        room = cgutils.alloca_once(builder, F32, size.literal_value)
+        room.align = 4 * LINE
+        return builder.lshr(builder.ptrtoint(room, I64), I64(2))
+
+    return types.int64(size), emit
+
+
+@intrinsic
+def load_one(typing: Any, address: Any) -> Any:
+    return types.float32(types.int64), lambda _, builder, __, args: builder.load(emit_pointer(builder, args[0]))
+
+
+@intrinsic
+def store_one(typing: Any, address: Any, value: Any) -> Any:
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        builder.store(args[1], emit_pointer(builder, args[0]))
+
+    return types.none(types.int64, types.float32), emit
+
+
+@intrinsic
+def load_bits(typing: Any, address: Any) -> Any:
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return builder.bitcast(builder.load(emit_pointer(builder, args[0])), I32)
+
+    return types.int32(types.int64), emit
 
 
 @intrinsic

@@ -5,14 +5,10 @@ Each gate is padded with zeros to whole vectors, and the threads share out block
 
 from recurra.kernels.cpu.jit import inline, routine
 from recurra.kernels.cpu.layout import Layout, Pass, Weights
+from recurra.kernels.cpu.operands import copy_columns, copy_rows, panels_at, share
 from recurra.kernels.cpu.threads import run_parts
 from recurra.kernels.cpu.tile import PANEL
-from recurra.kernels.cpu.vectors import LANES, broadcast, copy_one, load_some, store, store_some, transpose
-
-
-@inline
-def _share(part: int, parts: int, count: int) -> tuple[int, int]:
-    return part * count // parts, (part + 1) * count // parts
+from recurra.kernels.cpu.vectors import LANES, load_some, store, store_some
 
 
 @inline
@@ -24,19 +20,9 @@ def _locate(layout: Layout, block: int) -> tuple[int, int, int, int]:
 
 
 @inline
-def _pack_transposed(target: int, source: int, real: int, size: int) -> None:
-    whole = size - size % LANES if real == LANES else 0
-    for k in range(0, whole, LANES):
-        transpose(target + k * PANEL, PANEL, source + k, size)
-    for k in range(whole, size):
-        store(target + k * PANEL, broadcast(0.0))
-        for lane in range(real):
-            copy_one(target + k * PANEL + lane, source + lane * size + k)
-
-
-@inline
 def _pack_part(part: int, parts: int, layout: Layout, job: Pass, forward: bool) -> None:
-    first, stop = _share(part, parts, job.directions * layout.width // LANES)
+    paired = layout.paired
+    first, stop = share(part, parts, job.directions * layout.width // LANES, 1)
     for block in range(first, stop):
         direction, padded, row, real = _locate(layout, block)
         own = job.packed + direction * layout.packed_size
@@ -44,14 +30,13 @@ def _pack_part(part: int, parts: int, layout: Layout, job: Pass, forward: bool) 
             matrix, size = (own + layout.w_hh_at, layout.hidden) if which else (own, layout.features)
             source, bias = job.weights[4 * direction + which] + row * size, job.weights[4 * direction + 2 + which]
             if forward:
-                _pack_transposed(matrix + padded // PANEL * PANEL * size + padded % PANEL, source, real, size)
+                target = matrix + padded // PANEL * panels_at(matrix, size, paired)[2] + padded % PANEL
+                copy_columns((target, PANEL, 0), source, size, size, real, paired)
                 target = own + (layout.b_hh_at if which else layout.b_ih_at) + padded
                 store(target, load_some(bias + row, real if bias else 0))
             else:
-                for n in range(0, size, LANES):
-                    target = matrix + n // PANEL * PANEL * layout.width + padded * PANEL + n % PANEL
-                    for k in range(LANES):
-                        store(target + k * PANEL, load_some(source + k * size + n, size - n if k < real else 0))
+                panels = panels_at(matrix + (padded >> paired) * PANEL, layout.width, paired)
+                copy_rows(panels, source, size, real, size, paired)
 
 
 @routine
@@ -72,7 +57,7 @@ def _add_up(target: int, source: int, size: int, count: int, stride: int) -> Non
 @inline
 def _collect_part(part: int, parts: int, layout: Layout, job: Pass, d_weights: Weights, d_xs: tuple[int, int]) -> None:
     groups, apart = job.groups, layout.backward_size
-    first, stop = _share(part, parts, job.directions * layout.width // LANES)
+    first, stop = share(part, parts, job.directions * layout.width // LANES, 1)
     for block in range(first, stop):
         direction, padded, row, real = _locate(layout, block)
         own = job.scratch + direction * groups * apart
@@ -87,7 +72,7 @@ def _collect_part(part: int, parts: int, layout: Layout, job: Pass, d_weights: W
                     bias + row, own + (layout.d_b_hh_at if which else layout.d_b_ih_at) + padded, real, groups, apart
                 )
     if d_xs[0] and job.directions == 2:
-        first, stop = _share(part, parts, job.batch * job.steps * layout.features)
+        first, stop = share(part, parts, job.batch * job.steps * layout.features, 1)
         _add_up(d_xs[0] + first, d_xs[0] + first, stop - first, 2, d_xs[1] - d_xs[0])
 
 

@@ -1,0 +1,121 @@
+"""Dense layers on our own product, which is twice as fast as `torch.mm` where that is MKL on an AMD processor."""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from recurra.kernels.cpu import kept, memory
+from recurra.kernels.cpu.bfloat16 import pairs_wanted
+from recurra.kernels.cpu.jit import inline
+from recurra.kernels.cpu.operands import Strided, as_left, as_right, left_size, packed_size, panels_at, share
+from recurra.kernels.cpu.product import product
+from recurra.kernels.cpu.threads import launch, threads_for
+from recurra.kernels.cpu.tile import PANEL, TILE_ROWS
+
+# A block of each operand and of the result fit the second cache together.
+_ROWS, _COLUMNS, _DEPTH = 96, 256, 512
+_RIGHT_ROOM = packed_size(_DEPTH, _COLUMNS, False)
+_ROOM = _RIGHT_ROOM + left_size(_ROWS, _DEPTH)
+
+
+def linear(x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+    """For checked float32 tensors. `x` is [..., features]."""
+    paired = pairs_wanted()
+    if torch.is_grad_enabled() and any(tensor is not None and tensor.requires_grad for tensor in (x, weight, bias)):
+        kept.forget(weight)
+        return _Linear.apply(x, weight, bias, paired)
+    packed = kept.keep([weight], ("linear", paired), lambda: pack(weight.T, paired))
+    return multiply(x, weight.T, paired, bias, packed)
+
+
+class _Linear(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, x: Tensor, weight: Tensor, bias: Tensor | None, paired: bool) -> Tensor:
+        ctx.save_for_backward(x, weight)
+        ctx.paired = paired
+        return multiply(x, weight.T, paired, bias)
+
+    @staticmethod
+    def backward(ctx: Any, d_result: Tensor) -> tuple[Tensor | None, ...]:
+        def times(left: Tensor, right: Tensor) -> Tensor:
+            return left @ right if torch.is_grad_enabled() else multiply(left, right, ctx.paired)
+
+        (x, weight), (need_x, need_weight, need_bias, _) = ctx.saved_tensors, ctx.needs_input_grad
+        d_rows = d_result.reshape(-1, len(weight))
+        return (
+            times(d_result, weight) if need_x else None,
+            times(d_rows.T, x.reshape(len(d_rows), -1)) if need_weight else None,
+            d_rows.sum(dim=0) if need_bias else None,
+            None,
+        )
+
+
+def readable(tensor: Tensor) -> Tensor:
+    """The vector or matrix itself, or a copy if the kernels could not read it."""
+    if tensor.data_ptr() & 3 or tensor.is_neg() or 1 not in tensor.stride():
+        return tensor.clone(memory_format=torch.contiguous_format)
+    return tensor
+
+
+def strided(matrix: Tensor) -> Strided:
+    row, column = matrix.stride()
+    return matrix.data_ptr() >> 2, row, column
+
+
+def pack(matrix: Tensor, paired: bool) -> Tensor:
+    """A matrix of [depth, columns] in panels."""
+    matrix, (depth, columns) = readable(matrix), matrix.shape
+    packed = memory.empty(packed_size(depth, columns, paired))
+    launch(_pack, threads_for(16 * depth * columns), packed.data_ptr() >> 2, strided(matrix), depth, columns, paired)
+    return packed
+
+
+def multiply(
+    left: Tensor, right: Tensor, paired: bool, bias: Tensor | None = None, packed: Tensor | None = None
+) -> Tensor:
+    """`left @ right + bias`, where `packed` may hold `pack(right)`. No size is zero."""
+    depth, columns = right.shape
+    result = memory.empty(*left.shape[:-1], columns)
+    left = readable(left if left.dim() == 2 else left.reshape(-1, depth))
+    right, bias, rows = readable(right), None if bias is None else readable(bias), left.shape[0]
+    # A few rows take as long as the weights take to arrive.
+    parts = threads_for(max(rows, 4) * columns * depth)
+    scratch = memory.scratch(parts * _ROOM)
+    bias_at, packed_at = (0 if tensor is None else tensor.data_ptr() >> 2 for tensor in (bias, packed))
+    addresses = result.data_ptr() >> 2, bias_at, packed_at, scratch.data_ptr() >> 2
+    launch(_multiply, parts, (*addresses, *strided(left), *strided(right), rows, columns, depth, int(paired)))
+    return result
+
+
+@inline
+def _pack(part: int, parts: int, packed: int, matrix: Strided, depth: int, columns: int, paired: bool) -> None:
+    first, stop = share(part, parts, columns, PANEL)
+    own = packed + first // PANEL * panels_at(packed, depth, paired)[2]
+    as_right(own, (matrix[0] + first * matrix[2], matrix[1], matrix[2]), depth, stop - first, paired)
+
+
+@inline
+def _multiply(part: int, parts: int, arguments: tuple[int, ...]) -> None:
+    result, bias, packed, scratch, left, left_row, left_step, right, right_step, right_column = arguments[:10]
+    rows, columns, depth, paired = arguments[10], arguments[11], arguments[12], arguments[13] != 0
+    right_room = scratch + part * _ROOM
+    top, bottom = share(part, parts, rows, TILE_ROWS) if rows > columns else (0, rows)
+    first, stop = (0, columns) if rows > columns else share(part, parts, columns, PANEL)
+    wide = columns if packed and bottom - top <= _ROWS else _COLUMNS * (1 + paired)
+    for n in range(first, stop, wide):
+        width = min(wide, stop - n)
+        for k in range(0, depth, _DEPTH):
+            terms = min(_DEPTH, depth - k)
+            if packed:
+                panel = panels_at(packed, depth, paired)[2]
+                panels = packed + n // PANEL * panel + (k >> paired) * PANEL, PANEL, panel
+            else:
+                block = right + k * right_step + n * right_column, right_step, right_column
+                panels = as_right(right_room, block, terms, width, paired)
+            for m in range(top, bottom, _ROWS):
+                height, out = min(_ROWS, bottom - m), (result + m * columns + n, columns)
+                block = left + m * left_row + k * left_step, left_row, left_step
+                block = as_left(right_room + _RIGHT_ROOM, block, height, terms, paired)
+                start = out if k else (bias + n if bias else 0, 0)
+                product(out, start, block, panels, (height, width, terms), paired)
