@@ -13,6 +13,7 @@ class ReadOptions:
     sheet: str | None = None  # a name, or a number from 1
     media_dir: Path | str | None = None
     expected: tuple[str, ...] = ()  # columns the caller will ask for; they help to find the header
+    lines: str | None = None  # where plain text is welcome, the name of the column of its lines
 
 
 def reading_options(settings: Settings, expected: tuple[str, ...] = ()) -> ReadOptions:
