@@ -61,14 +61,21 @@ class Encoded:
         shortened = {name: part.cut(max_length) for name, part in self._sequences.items()}
         return Encoded({**self.columns, **shortened}), int(too_long.sum())
 
-    def batch(self, rows: np.ndarray) -> dict[str, np.ndarray]:
+    def batch(self, rows: np.ndarray, *, bucketed: bool = False) -> dict[str, np.ndarray]:
         batch = {}
         for name, column in self.columns.items():
             if isinstance(column, Ragged):
-                batch[name], batch[f"{name}.lengths"] = column.pad(rows)
+                width = bucket(int(column.lengths[rows].max())) if bucketed else 1
+                batch[name], batch[f"{name}.lengths"] = column.pad(rows, width)
             else:
                 batch[name] = column[rows]
         return batch
+
+
+def bucket(length: int) -> int:
+    """`length` rounded up to one of four sizes between two powers of two: 4, 8, ... 32, 40, 48, 56, 64, 80, ..."""
+    unit = max(4, 1 << length.bit_length() >> 3)
+    return max(1, -(-length // unit)) * unit
 
 
 def sorted_batches(costs: np.ndarray, rows: np.ndarray, size: int, max_steps: int = MAX_STEPS) -> list[np.ndarray]:

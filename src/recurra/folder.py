@@ -78,6 +78,15 @@ class Writer:
         shutil.rmtree(self.path / _RESUME, ignore_errors=True)
 
 
+class Onlooker(Writer):
+    """What every rank but the first has. It writes nothing, and the folder need not exist on its machine."""
+
+    def save(self, contents: Contents) -> None: ...
+    def save_resume_state(self, name: str, content: bytes) -> None: ...
+    def mark_interrupted(self) -> None: ...
+    def clear_resume_state(self) -> None: ...
+
+
 @contextmanager
 def claim(path: Path, *, overwrite: bool = False, resume: bool = False) -> Iterator[Writer]:
     """Lock `path` for writing, after checking that nothing of the user's would be lost."""

@@ -56,12 +56,12 @@ class Ragged:
         lengths = np.minimum(self.lengths, max_length)
         return Ragged.from_lengths(self.values[runs(self.offsets[:-1], lengths)], lengths)
 
-    def pad(self, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """The chosen rows as [batch, time, ...], zero on the right and at least one step wide, and their lengths."""
+    def pad(self, rows: np.ndarray, width: int = 1) -> tuple[np.ndarray, np.ndarray]:
+        """The chosen rows as [batch, time, ...], zero on the right and at least `width` wide, and their lengths."""
         lengths = self.lengths[rows]
-        steps = np.arange(max(1, lengths.max(initial=0)))
+        steps = np.arange(max(width, lengths.max(initial=0)))
         if not len(self.values):
-            return np.zeros((len(rows), 1, *self.values.shape[1:]), self.values.dtype), lengths
+            return np.zeros((len(rows), width, *self.values.shape[1:]), self.values.dtype), lengths
         padded = self.values.take(self.offsets[rows, None] + steps, axis=0, mode="clip")
         padded[steps >= lengths[:, None]] = 0
         return padded, lengths

@@ -10,6 +10,8 @@ import torch
 from torch import Tensor
 from torch.autograd import forward_ad
 
+from recurra.errors import SettingsError
+
 # A fused back end runs behind the custom op, which finds it by the tensors' device.
 FUSED = {"numba": ("cpu", (torch.float32,)), "triton": ("cuda", (torch.float32, torch.bfloat16, torch.float16))}
 BACKENDS = (*FUSED, "torch", "reference")
@@ -28,13 +30,23 @@ def _missing_for_triton() -> str:
 _MISSING_FOR_TRITON = _missing_for_triton()
 
 
+def prefers_triton() -> bool:
+    """Whether `auto` means the Triton kernels on CUDA. They have not run on a GPU, so they must be asked for."""
+    name = os.environ.get("RECURRA_CUDA_BACKEND", "torch")
+    if name not in ("torch", "triton"):
+        raise SettingsError(f"RECURRA_CUDA_BACKEND must be torch or triton. Got {name!r}.")
+    return name == "triton"
+
+
 def choose_backend(asked: str, x: Tensor, *, projected: bool, masked: bool) -> str:
     """Resolve `auto`, or confirm that the back end asked for can serve."""
     if asked == "auto":
         # torch's own layers are worth their packing only where they mean cuDNN.
-        # The Triton kernels have not run on a GPU, so they are used only when asked for.
-        name = "torch" if x.is_cuda else "numba"
-        return "reference" if _obstacle(name, x, projected, masked) else name
+        names = ["numba"] if not x.is_cuda else ["triton", "torch"] if prefers_triton() else ["torch"]
+        for name in names:
+            if not _obstacle(name, x, projected, masked):
+                return name
+        return "reference"
     if asked not in BACKENDS:
         raise ValueError(f"Unknown backend {asked!r}. Choose one of: auto, {', '.join(BACKENDS)}.")
     if obstacle := _obstacle(asked, x, projected, masked):

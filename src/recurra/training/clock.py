@@ -5,11 +5,17 @@ import time
 from dataclasses import dataclass
 
 from recurra.kernels.compiling import compile_seconds
+from recurra.training.ranks import ranks
 
 
 def now() -> float:
-    """Seconds on a clock that stands still while kernels compile."""
-    return time.perf_counter() - compile_seconds()
+    """Seconds on a clock that stands still while kernels compile. All ranks must ask, and get the first one's."""
+    return moment(time.perf_counter())
+
+
+def moment(counter: float) -> float:
+    """A `time.perf_counter()` since which nothing was compiled, on the clock of `now`."""
+    return ranks().first(counter - compile_seconds())
 
 
 @dataclass(frozen=True)

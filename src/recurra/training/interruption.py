@@ -7,33 +7,45 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
+from recurra.training.ranks import ranks
+
 
 @dataclass
 class Interruption:
-    signal_number: int | None = None
+    worth_saving: bool = False  # until training has begun, a signal acts at once
+    _received: int = 0  # by this process
+    _agreed: int = 0
+
+    @property
+    def signal_number(self) -> int | None:
+        """The signal that any rank has had. All of them must ask."""
+        self._agreed = ranks().largest(self._received)
+        return self._agreed or None
+
+    def hold(self, number: int, frame: object) -> None:
+        """The handler. A second signal acts at once."""
+        urgent, self._received = self._received or not self.worth_saving, number
+        if urgent:
+            self.pass_on()
 
     def pass_on(self) -> None:
         """Once the work is safe, do what the signal would have done."""
-        if self.signal_number == signal.SIGINT:
+        number = self._received or self._agreed
+        if number == signal.SIGINT:
             raise KeyboardInterrupt
-        if self.signal_number is not None:
-            raise SystemExit(128 + self.signal_number)
+        if number:
+            raise SystemExit(128 + number)
 
 
 @contextmanager
 def deferred_signals(interruption: Interruption) -> Iterator[None]:
-    """Note the first signal in `interruption`. A second one acts at once."""
-
-    def hold(number: int, frame: object) -> None:
-        interruption.pass_on()
-        interruption.signal_number = number
-
+    """Hand Ctrl-C and SIGTERM to `interruption` inside this block."""
     usual: dict[int, Any] = {signal.SIGINT: signal.default_int_handler, signal.SIGTERM: signal.SIG_DFL}
     # A program's own handlers stay in charge, and only the main thread may set one.
     in_main_thread = threading.current_thread() is threading.main_thread()
     ours = [number for number, handler in usual.items() if in_main_thread and signal.getsignal(number) is handler]
     for number in ours:
-        signal.signal(number, hold)
+        signal.signal(number, interruption.hold)
     try:
         yield
     finally:

@@ -12,7 +12,8 @@ from recurra.notes import quietly
 from recurra.settings import Settings
 from recurra.training.clock import Deadline, now
 from recurra.training.interruption import Interruption
-from recurra.training.trainer import Loss, Regimen, Trainer
+from recurra.training.step import Loss
+from recurra.training.trainer import Regimen, Trainer
 
 
 def fit(
@@ -72,6 +73,7 @@ def fit(
             regimen=regimen,
             interruption=interruption,
             deadline=deadline,
+            opaque_batches=True,
         ).run()
     interruption.pass_on()
     return state.history

@@ -9,7 +9,7 @@ from typing import Any
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn
 
-from recurra.notes import logger, note
+from recurra.notes import is_first_rank, logger, note
 
 # Epochs of a small data set pass too quickly to deserve a line each.
 _SECONDS_BETWEEN_LINES = 1.0
@@ -36,7 +36,7 @@ class Display:
 @contextmanager
 def display() -> Iterator[Display]:
     """The bar shows on a terminal only, and is drawn from the training loop: a drawing thread would take a core."""
-    hidden = not (logger.isEnabledFor(logging.INFO) and sys.stderr.isatty())
+    hidden = not (logger.isEnabledFor(logging.INFO) and sys.stderr.isatty() and is_first_rank())
     columns = TextColumn("{task.description}"), BarColumn(), TaskProgressColumn(), TextColumn("{task.fields[status]}")
     console = Console(stderr=True)
     with Progress(*columns, console=console, auto_refresh=False, transient=True, disable=hidden) as bar:

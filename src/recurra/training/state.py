@@ -7,10 +7,12 @@ from typing import Any
 import safetensors.torch
 import torch
 from torch import Tensor
+from torch.utils._pytree import tree_map_only
 
 from recurra.errors import ModelError
 from recurra.folder import Writer, reading
 from recurra.training.plan import Plan
+from recurra.training.ranks import ranks
 
 Weights = dict[str, Tensor]
 
@@ -37,6 +39,8 @@ class Checkpoint:
     fingerprint: str
 
     def save(self, state: State, groups: dict[str, Weights]) -> None:
+        if ranks().own:
+            return
         tensors = {
             f"{group}/{name}": tensor.detach().to("cpu", copy=True).contiguous()
             for group, weights in groups.items()
@@ -46,6 +50,11 @@ class Checkpoint:
         self.writer.save_resume_state(self.name, safetensors.torch.save(tensors, metadata))
 
     def load(self, device: torch.device) -> tuple[State, dict[str, Weights]] | None:
+        """Only the first rank's machine need have the file."""
+        loaded = ranks().first(None if ranks().own else self._read())
+        return loaded and (loaded[0], tree_map_only(Tensor, lambda tensor: tensor.to(device), loaded[1]))
+
+    def _read(self) -> tuple[State, dict[str, Weights]] | None:
         path = self.writer.resume_file(self.name)
         if not path.exists():
             return None
@@ -59,5 +68,5 @@ class Checkpoint:
             groups: dict[str, Weights] = {"weights": {}, "best": {}, "optimizer": {}}
             for key in file.keys():  # noqa: SIM118
                 group, _, name = key.partition("/")
-                groups[group][name] = file.get_tensor(key).to(device, copy=True)
+                groups[group][name] = file.get_tensor(key).clone()
             return State(**saved | {"plan": Plan(**saved["plan"])}), groups

@@ -1,15 +1,16 @@
 """The training loop."""
 
 import math
+import zlib
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import nullcontext
 from dataclasses import dataclass, field
 from typing import Any, Protocol
 
 import numpy as np
 import torch
-from torch import Tensor
 
+from recurra.errors import DataError
+from recurra.kernels.backends import prefers_triton
 from recurra.notes import note, warn
 from recurra.training.clock import Deadline, now
 from recurra.training.devices import own_random_numbers
@@ -17,14 +18,16 @@ from recurra.training.interruption import Interruption, deferred_signals
 from recurra.training.optimizer import Optimizer, Pace
 from recurra.training.plan import Plan
 from recurra.training.progress import Display, display
+from recurra.training.ranks import ranks
 from recurra.training.state import Checkpoint, State, Weights
+from recurra.training.step import DeviceStep, Loss, Step
+from recurra.training.tally import Tally
 
-# (batch, carry) -> the batch's summed loss, the number of things summed, and the carry for the next batch.
-Loss = Callable[[Any, Any], tuple[Tensor, Tensor | float, Any]]
 # () -> a score to minimise, and named figures for the history.
 Validate = Callable[[], tuple[float, dict[str, float]]]
 
 _SECONDS_BETWEEN_LOOKS = 0.2
+_SECONDS_BETWEEN_CHECKS = 0.1
 _WORK_BETWEEN_CHECKPOINTS = 50  # times as long as saving one takes
 _MOST_WARMUP_STEPS = 100
 
@@ -49,7 +52,11 @@ class Regimen:
 
 @dataclass(kw_only=True)
 class Trainer:
-    """Trains `module` and leaves it with its best weights, in eval mode."""
+    """Trains `module` and leaves it with its best weights, in eval mode.
+
+    A batch is a dict of tensors that all have the rows on their first axis, so that ranks can share it by rows. With a
+    carry, a row must be the same stream in each batch of an epoch.
+    """
 
     module: torch.nn.Module
     batches: Callable[[int], Batches]  # an epoch's batches, by its number from 0
@@ -62,6 +69,10 @@ class Trainer:
     # A first guess at the time that validation takes, in epochs, until it has been measured.
     validation_cost: float = 0.05
     validate_first: bool = False
+    # The promise that the loss does the same work whenever its tensors have the same shapes, as a CUDA graph would.
+    replayable: bool = False
+    # For batches of any other kind, which are neither shared nor moved to the module's device.
+    opaque_batches: bool = False
 
     def run(self) -> State:
         regimen = self.regimen
@@ -71,19 +82,38 @@ class Trainer:
         )
         self._steps_an_epoch = len(self.batches(0))
         self._validation_seconds = 0.0
+        if ranks().count > 1:
+            self._align_ranks()
         self._state = state = self._start()
         self._started = self._warm = now()
         self._first_step = state.step
         self._earlier_seconds = state.history[-1]["seconds"] if state.history else 0.0
         self._next_checkpoint = -math.inf
         with display() as shown, deferred_signals(self.interruption), own_random_numbers(self._device):
+            self.interruption.worth_saving = True
+            step = self._new_step()
             while not state.finished and self.interruption.signal_number is None:
-                self._run_epoch(shown)
+                self._run_epoch(step, shown)
                 if self.checkpoint and not state.finished and self.interruption.signal_number is None:
                     self._save_if_due(self.checkpoint)
         self.module.load_state_dict(self._best)
         self.module.eval()
         return state
+
+    def _align_ranks(self) -> None:
+        # Whole numbers only, since other processors may round the rest otherwise.
+        batch = {name: x.cpu().numpy() for name, x in next(iter(self.batches(0))).items() if not x.is_floating_point()}
+        shapes = [weight.shape for weight in self.module.parameters()]
+        work = self._steps_an_epoch, self.regimen, shapes, [zlib.crc32(x.tobytes()) for x in batch.values()]
+        if ranks().largest(ranks().first(work) != work):
+            raise DataError("The ranks have different data or options. Give every machine the same files and command.")
+        ranks().copy_first(self.module)
+
+    def _new_step(self) -> Step:
+        parts = self.loss, self._optimizer, self.regimen.precision
+        if self._device.type != "cuda":
+            return Step(*parts)
+        return DeviceStep(*parts, replay=self.replayable and prefers_triton())
 
     def _start(self) -> State:
         if resumed := self.checkpoint and self.checkpoint.load(self._device):
@@ -107,19 +137,20 @@ class Trainer:
             checkpoint.save(self._state, groups)
             self._next_checkpoint = started + _WORK_BETWEEN_CHECKPOINTS * (now() - started)
 
-    def _run_epoch(self, shown: Display) -> None:
+    def _run_epoch(self, step: Step, shown: Display) -> None:
         state = self._state
         state.epoch += 1
         # Seeded anew each epoch, so that a resumed run draws the same dropout masks as an unbroken one.
-        torch.manual_seed(int(np.random.SeedSequence([self.regimen.seed, state.epoch]).generate_state(1)[0]))
+        seeds = np.random.SeedSequence([self.regimen.seed, state.epoch, ranks().own])
+        torch.manual_seed(int(seeds.generate_state(1)[0]))
         self.module.train()
-        tally = self._take_steps(self.batches(state.epoch - 1), shown)
+        tally = self._take_steps(step, self.batches(state.epoch - 1), shown)
         state.finished |= state.epoch >= self.regimen.epochs
         if not math.isfinite(tally.loss):
             state.finished = True
             kept = f"those of epoch {state.best_epoch}" if state.best_epoch else "the starting ones"
             warn(
-                f"The loss was not finite at step {state.step:,}, so training stopped. The best weights, {kept}, "
+                f"The loss was not finite at step {tally.last_step:,}, so training stopped. The best weights, {kept}, "
                 "are kept. Lower --learning-rate."
             )
             return
@@ -135,32 +166,46 @@ class Trainer:
         self._watch_for_plateau()
         shown.finish_epoch(record, speed, last=state.finished)
 
-    def _take_steps(self, batches: Iterable[Any], shown: Display) -> "_Tally":
-        state, tally, carry = self._state, _Tally(self.regimen.clip), None
-        next_look = now() + _SECONDS_BETWEEN_LOOKS
-        low = self.regimen.precision == "bfloat16"
-        precision = torch.autocast(self._device.type, torch.bfloat16) if low else nullcontext()
+    def _take_steps(self, step: Step, batches: Iterable[Any], shown: Display) -> Tally:
+        state, carry, stop = self._state, None, False
+        tally, unread, next_check = Tally(self.regimen.clip, state.step), [], state.step
+        self._next_look = now() + _SECONDS_BETWEEN_LOOKS
         for batch in batches:
-            with precision:
-                total, count, carry = self.loss(batch, carry)
-            carry = detached(carry)
-            if count:
-                total.backward()
-                norm = self._optimizer.step(state.step, state.plan.rate(state.step), float(count))
-                tally.add(total.item(), float(count), norm)
+            figures, carry = step.take(self._own_part(batch), carry, state.step, state.plan.rate(state.step))
+            unread.append(figures)
             state.step += 1
-            if state.step == self._first_step + 1:
-                self._warm, next_look = now(), now() + _SECONDS_BETWEEN_LOOKS
-            if now() >= min(next_look, self.deadline.at):
-                seconds_a_step = self._fit_plan_to_clock()
-                left = (state.plan.end - state.step) * seconds_a_step
-                shown.show(state.epoch, state.step, state.plan.end, tally.loss, tally.speed, max(0, left))
-                next_look = now() + _SECONDS_BETWEEN_LOOKS
+            if state.step >= next_check:
+                tally.add(step.read(unread))
+                unread, next_check = [], state.step + self._check_clock(tally, shown)
+                stop = self.interruption.signal_number is not None or not math.isfinite(tally.loss)
             cut_short = state.out_of_time or state.last_step is not None
             state.finished = cut_short and state.step >= state.plan.end
-            if state.finished or not math.isfinite(tally.loss) or self.interruption.signal_number is not None:
+            if state.finished or stop:
                 break
+        tally.add(step.read(unread))
         return tally
+
+    def _own_part(self, batch: Any) -> Any:
+        if ranks().count > 1:
+            batch = ranks().share(batch)
+        if batch is None or self.opaque_batches or self._device.type == "cpu":
+            return batch
+        return {name: tensor.to(self._device, non_blocking=True) for name, tensor in batch.items()}
+
+    def _check_clock(self, tally: Tally, shown: Display) -> int:
+        """Returns the number of steps until the next check."""
+        state, time = self._state, now()
+        warm_steps = state.step - self._first_step - 1
+        if not warm_steps:
+            self._warm, self._next_look = time, time + _SECONDS_BETWEEN_LOOKS
+        if time >= min(self._next_look, self.deadline.at):
+            left = self._fit_plan_to_clock() * (state.plan.end - state.step)
+            shown.show(state.epoch, state.step, state.plan.end, tally.loss, tally.speed, max(0, left))
+            self._next_look = now() + _SECONDS_BETWEEN_LOOKS
+        if self._device.type == "cpu" and ranks().count == 1:
+            return 1
+        # A check waits for the GPU and for the other ranks, which must all make it after the same step.
+        return max(1, int(warm_steps * _SECONDS_BETWEEN_CHECKS / max(time - self._warm, _SECONDS_BETWEEN_CHECKS)))
 
     def _fit_plan_to_clock(self) -> float:
         """Move the plan's end to where the time runs out, if that comes first. Returns the seconds a step."""
@@ -193,43 +238,9 @@ class Trainer:
         started = now()
         self.module.eval()
         with torch.no_grad():
-            result = validate()
+            result = ranks().first(validate())
         self._validation_seconds = now() - started
         return result
 
     def _weights(self) -> Weights:
         return {name: tensor.clone() for name, tensor in self.module.state_dict().items()}
-
-
-class _Tally:
-    """One epoch's running sums."""
-
-    def __init__(self, clip: float) -> None:
-        self._clip, self._started = clip, now()
-        self._total = self._count = self._norms = 0.0
-        self._steps = self._clipped = 0
-
-    def add(self, total: float, count: float, gradient_norm: float) -> None:
-        # A gradient that is not finite has spoilt the weights, even where the loss still was.
-        self._total += total if math.isfinite(gradient_norm) else math.nan
-        self._count += count
-        self._norms += gradient_norm
-        self._steps += 1
-        self._clipped += 0 < self._clip < gradient_norm
-
-    @property
-    def loss(self) -> float:
-        return self._total / (self._count or 1)
-
-    @property
-    def speed(self) -> str:
-        return f"{self._count / max(now() - self._started, 1e-9):,.0f} examples/s"
-
-    def record(self) -> dict[str, float]:
-        steps = self._steps or 1
-        return {"loss": self.loss, "gradient_norm": self._norms / steps, "clipped": self._clipped / steps}
-
-
-def detached(carry: Any) -> Any:
-    """The carry without its history, so that gradients stop at the batch's edge."""
-    return carry if carry is None else torch.utils._pytree.tree_map_only(Tensor, Tensor.detach, carry)

@@ -1,20 +1,21 @@
 """An epoch's training batches, and the loss on one of them."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from recurra.batching import Encoded, shuffled_batches
-from recurra.engines.pytorch import to_tensors
+from recurra.batching import Encoded
 from recurra.features.augment import vary_frames
 from recurra.features.schema import Field
 from recurra.features.truth import Truth
 from recurra.networks.losses import summed_loss
 from recurra.networks.whole import Batch, Embedded, WholeNetwork
 from recurra.tasks.whole import output_slices
+from recurra.training.batches import Shuffled
+from recurra.training.trainer import Batches
 
 # The push goes to the few steps that decide, so past this length it must not grow with the row.
 _PUSHED_STEPS = 24
@@ -32,25 +33,20 @@ def with_targets(encoded: Encoded, fields: Sequence[Field], truths: Sequence[Tru
     return encoded | Encoded(arrays)
 
 
-class Epoch:
-    """The order and the augmentation depend on the seed and the epoch's number alone."""
+def Epoch(
+    data: Encoded, number: int, *, size: int, seed: int, augment: dict[str, str], device: torch.device
+) -> Batches:
+    return shuffled(data, size=size, seed=seed, augment=augment, device=device)(number)
 
-    def __init__(
-        self, data: Encoded, number: int, *, size: int, seed: int, augment: dict[str, str], device: torch.device
-    ) -> None:
-        self._data, self._augment, self._device = data, augment, device
-        self._random = np.random.default_rng([seed, number])
-        self._rows = shuffled_batches(data.costs, np.arange(len(data)), size, self._random)
 
-    def __len__(self) -> int:
-        return len(self._rows)
+def shuffled(data: Encoded, *, size: int, seed: int, augment: dict[str, str], device: torch.device) -> Shuffled:
+    """`augment` gives the kind of each column of frames that is to be varied."""
 
-    def __iter__(self) -> Iterator[Batch]:
-        for rows in self._rows:
-            batch = self._data.batch(rows)
-            for name, kind in self._augment.items():
-                batch[name] = vary_frames(batch[name], batch[f"{name}.lengths"], kind, self._random)
-            yield to_tensors(batch, self._device)
+    def vary(batch: dict[str, np.ndarray], random: np.random.Generator) -> None:
+        for name, kind in augment.items():
+            batch[name] = vary_frames(batch[name], batch[f"{name}.lengths"], kind, random)
+
+    return Shuffled(data, size, seed, device, vary if augment else None)
 
 
 @dataclass
