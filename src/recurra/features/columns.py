@@ -52,8 +52,8 @@ def choose_columns(table: Table, settings: Settings, targets: list[str], target_
     not_inputs = {*targets, *ignored, table.group, table.find(settings.time_column or "")}
     inputs, left_out = {}, {}
     for name in named or [name for name in table.frame.columns if name not in not_inputs]:
-        kind = asked.get(name) or _input_kind(sample, name)
-        if not named and name not in asked and (reason := _unusable(sample, name, kind)):
+        kind = asked.get(name) or input_kind(sample, name)
+        if not named and name not in asked and (reason := unusable(sample, name, kind)):
             left_out[name] = reason
         else:
             inputs[name] = kind
@@ -95,7 +95,7 @@ def _target_kind(table: Table, name: str, usual: str, targets: int) -> str:
     return "multi-label" if len(labels) and not decimal_commas and find_separator(labels) else "label"
 
 
-def _input_kind(table: Table, name: str) -> str:
+def input_kind(table: Table, name: str) -> str:
     if is_numeric(table, name):
         # 404 200 200 could be one number with spaces between its thousands, but not in every cell.
         codes = table.frame[name].drop_nulls()
@@ -123,7 +123,7 @@ def _input_kind(table: Table, name: str) -> str:
     return "label" if (distinct <= 0.2 and words <= 3) or (distinct <= 0.5 and words == 1) else "text"
 
 
-def _unusable(table: Table, name: str, kind: str) -> str | None:
+def unusable(table: Table, name: str, kind: str) -> str | None:
     cells = as_text(table, name)
     is_list = cells.dtype == pl.List
     values = flatten(cells)
