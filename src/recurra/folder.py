@@ -10,7 +10,7 @@ import shutil
 import zlib
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -25,6 +25,7 @@ FORMAT_VERSION = 1
 CONFIG, WEIGHTS, FEATURES, HISTORY = "config.json", "weights.safetensors", "features.safetensors", "history.jsonl"
 _WRITING, _COMMITTED, _RESUME, _LOCK = ".writing", ".committed", ".resume", ".lock"
 _NOT_CONTENT = {_WRITING, _RESUME, _LOCK, ".DS_Store"}
+_RUN = "run"  # among the checksums, the fingerprint of a finished run's data and options
 
 
 @dataclass(frozen=True)
@@ -35,22 +36,45 @@ class Contents:
     history: list[dict[str, Any]]
 
 
-@dataclass(frozen=True)
+class AlreadyFinished(ModelError):
+    """`--resume` found the very model that the run would make."""
+
+
+@dataclass
 class Writer:
     """The right to write one folder, held for a whole run."""
 
     path: Path
+    resume: bool = False
+    # The fingerprint of a finished model that is in the folder and may not be replaced.
+    kept: str | None = None
+    _fingerprint: str | None = field(default=None, init=False)
 
-    def save(self, contents: Contents) -> None:
+    def begin(self, fingerprint: str) -> None:
+        """Training starts. An earlier run's state goes only now, so that a mistyped command cannot cost it."""
+        if self.kept == fingerprint:
+            raise AlreadyFinished(f"The run in {self.path} has already finished, and its model is kept.")
+        if self.kept:
+            raise _occupied(self.path)
+        if not self.resume and self._fingerprint is None:
+            self.clear_resume_state()
+        self._fingerprint = self._fingerprint or fingerprint
+
+    def save(self, contents: Contents, *, finished: bool = True) -> None:
+        """The model of a run that is not `finished` may be replaced by `--resume`."""
+        if self.kept:
+            raise _occupied(self.path)
         files = {
             WEIGHTS: safetensors.numpy.save(dict(contents.weights)),
             FEATURES: safetensors.numpy.save(dict(contents.features)),
             HISTORY: "".join(json.dumps(record) + "\n" for record in contents.history).encode(),
         }
-        checksums = {name: zlib.crc32(files[name]) for name in (WEIGHTS, FEATURES)}
-        checksums[CONFIG] = _checksum(contents.config)
+        checksums: dict[str, Any] = {name: zlib.crc32(files[name]) for name in (WEIGHTS, FEATURES)}
+        checksums |= {CONFIG: _checksum(contents.config), _RUN: self._fingerprint if finished else None}
         config = {"format": "recurra", "format_version": FORMAT_VERSION, "checksums": checksums, **contents.config}
         files[CONFIG] = json.dumps(config, ensure_ascii=False, indent=1).encode()
+        if not finished:
+            self.mark_interrupted()
         with _writing_to(self.path):
             staging = self.path / _WRITING
             staging.mkdir()
@@ -58,13 +82,18 @@ class Writer:
                 _write_through(staging / name, content)
             staging.rename(self.path / _COMMITTED)
             _finish_commit(self.path)
+        if finished:
+            self.clear_resume_state()
 
     def save_resume_state(self, name: str, content: bytes) -> None:
         self.mark_interrupted()
         with _writing_to(self.path):
             draft = self.path / _RESUME / "draft"
-            _write_through(draft, content)
-            draft.replace(self.resume_file(name))
+            try:
+                _write_through(draft, content)
+                draft.replace(self.resume_file(name))
+            finally:
+                draft.unlink(missing_ok=True)
 
     def mark_interrupted(self) -> None:
         """Lets `--resume` replace the model, even if the run ended before its first saved state."""
@@ -81,8 +110,7 @@ class Writer:
 class Onlooker(Writer):
     """What every rank but the first has. It writes nothing, and the folder need not exist on its machine."""
 
-    def save(self, contents: Contents) -> None: ...
-    def save_resume_state(self, name: str, content: bytes) -> None: ...
+    def save(self, contents: Contents, *, finished: bool = True) -> None: ...
     def mark_interrupted(self) -> None: ...
     def clear_resume_state(self) -> None: ...
 
@@ -103,15 +131,18 @@ def claim(path: Path, *, overwrite: bool = False, resume: bool = False) -> Itera
         except filelock.Timeout:
             raise ModelError(f"Another run is writing to {path}. Wait for it, or choose another --out.") from None
     try:
-        interrupted = (path / _RESUME).is_dir()
+        interrupted, kept = (path / _RESUME).is_dir(), None
         if _is_model(path) and not overwrite and not (resume and interrupted):
-            raise ModelError(f"{path} already holds a model. Add --overwrite to replace it, or choose another --out.")
-        if resume and not interrupted:
+            # The run may have been killed after its save, or be in a script that always says --resume.
+            kept = _finished_run(path) if resume else None
+            if not kept:
+                raise _occupied(path)
+        elif resume and not interrupted:
             note(f"There is nothing to resume in {path}; starting afresh.")
         with _writing_to(path):
             shutil.rmtree(path / _WRITING, ignore_errors=True)
             _finish_commit(path)
-        yield Writer(path)
+        yield Writer(path, resume, kept)
     finally:
         shutil.rmtree(path / _WRITING, ignore_errors=True)
         # Unlinked while still held, so that nobody can lock a file that is about to vanish. Windows refuses.
@@ -175,6 +206,15 @@ def _writing_to(path: Path) -> Iterator[None]:
         yield
     except OSError as error:
         raise ModelError(f"Cannot write to {path}: {error.strerror}. Mend that, or choose another --out.") from error
+
+
+def _occupied(path: Path) -> ModelError:
+    return ModelError(f"{path} already holds a model. Add --overwrite to replace it, or choose another --out.")
+
+
+def _finished_run(path: Path) -> str | None:
+    with reading(path, CONFIG):
+        return json.loads(_read_file(path, CONFIG))["checksums"].get(_RUN)
 
 
 def _checksum(config: dict[str, Any]) -> int:

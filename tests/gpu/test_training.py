@@ -69,9 +69,11 @@ with joined(torch.device(sys.argv[1])) as device:
 def test_two_ranks_give_the_weights_of_one(device, tmp_path):
     if device == "cuda" and torch.cuda.device_count() < 2:
         pytest.skip("needs two GPUs")
-    torchrun = [sys.executable, "-m", "torch.distributed.run", "--standalone", "--nproc-per-node=2", "--no-python"]
+    torchrun = [sys.executable, "-m", "torch.distributed.run", "--standalone", "--local-addr=127.0.0.1"]
     subprocess.run(
-        [*torchrun, sys.executable, "-c", _RANK, device, tmp_path], check=True, cwd=Path(__file__).parents[1]
+        [*torchrun, "--nproc-per-node=2", "--no-python", sys.executable, "-c", _RANK, device, tmp_path],
+        check=True,
+        cwd=Path(__file__).parents[1],
     )
     first, second = (torch.load(tmp_path / f"{rank}.pt") for rank in range(2))
     assert_close(first, second, atol=0, rtol=0)

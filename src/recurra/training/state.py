@@ -50,11 +50,18 @@ class Checkpoint:
         self.writer.save_resume_state(self.name, safetensors.torch.save(tensors, metadata))
 
     def load(self, device: torch.device) -> tuple[State, dict[str, Weights]] | None:
-        """Only the first rank's machine need have the file."""
-        loaded = ranks().first(None if ranks().own else self._read())
-        return loaded and (loaded[0], tree_map_only(Tensor, lambda tensor: tensor.to(device), loaded[1]))
+        """Begin the run, and return what there is to resume. Only the first rank's machine need have the folder."""
+        found: Any
+        try:
+            found = None if ranks().own else self._read()
+        except ModelError as error:
+            found = error
+        if isinstance(found := ranks().first(found), ModelError):
+            raise found
+        return found and (found[0], tree_map_only(Tensor, lambda tensor: tensor.to(device), found[1]))
 
     def _read(self) -> tuple[State, dict[str, Weights]] | None:
+        self.writer.begin(self.fingerprint)
         path = self.writer.resume_file(self.name)
         if not path.exists():
             return None
