@@ -3,25 +3,33 @@
 import io
 import os
 import sys
+import time
 from collections.abc import Sequence
 
 from cyclopts import CycloptsError
 
 from recurra.cli.commands import app
 from recurra.errors import RecurraError
+from recurra.notes import is_first_rank
 
 _BAD_INPUT, _INTERRUPTED = 2, 130
+_SECONDS_FOR_THE_FIRST_RANK = 10
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="backslashreplace")  # a terminal that cannot show a label is no reason to fail
+    if not is_first_rank():
+        sys.stdout = io.StringIO()
     try:
         command, bound, _ = app.parse_args(arguments, print_error=False, exit_on_error=False)
         command(*bound.args, **bound.kwargs)
     except (RecurraError, CycloptsError) as error:
         hint = " `recurra --help` lists the commands and their options." if isinstance(error, CycloptsError) else ""
+        if not is_first_rank() and os.environ.get("LOCAL_RANK", "0") != "0":
+            # Most errors strike every rank. Once this machine's first has said so, torchrun ends the rest.
+            time.sleep(_SECONDS_FOR_THE_FIRST_RANK)
         print(f"Error: {error}{hint}", file=sys.stderr)
         sys.exit(_BAD_INPUT)
     except KeyboardInterrupt:

@@ -7,15 +7,15 @@ from typing import Any
 
 from recurra import folder
 from recurra.errors import SettingsError
-from recurra.kernels.compiling import compile_seconds
 from recurra.model import Model
 from recurra.notes import note, warn
 from recurra.pipeline.run import Run
 from recurra.settings import Settings
 from recurra.tasks.presets import find_preset
-from recurra.training.clock import Deadline, now
+from recurra.training.clock import Deadline, moment, now
 from recurra.training.devices import choose_device, using_threads
-from recurra.training.interruption import Interruption
+from recurra.training.interruption import Interruption, deferred_signals
+from recurra.training.ranks import joined, ranks
 
 # Paths say nothing about a model, and may say something about its owner.
 _PRIVATE_OPTIONS = (
@@ -32,17 +32,19 @@ _PRIVATE_OPTIONS = (
 
 def train(task: str, data: Any, valid: Any, settings: Settings, parent: Model | None, started: float) -> Model:
     """`started` is the `time.perf_counter()` from which the time limit counts."""
-    preset, started = find_preset(task), started - compile_seconds()
+    preset, interruption = find_preset(task), Interruption()
     if settings.resume and settings.out is None:
         raise SettingsError("--resume needs --out, the folder of the interrupted run.")
     with ExitStack() as stack:
         stack.enter_context(using_threads(settings.threads))
-        device, writer = choose_device(settings.device), None
+        stack.enter_context(deferred_signals(interruption))
+        device, writer = stack.enter_context(joined(choose_device(settings.device))), None
+        started = moment(started)
         if settings.out is not None:
             claim = folder.claim(settings.out, overwrite=bool(settings.overwrite), resume=bool(settings.resume))
-            writer = stack.enter_context(claim)
+            writer = folder.Onlooker(settings.out) if ranks().own else stack.enter_context(claim)
         deadline = Deadline() if settings.time_limit is None else Deadline(started + settings.time_limit)
-        run = Run(settings, preset, parent, device, deadline, writer, Interruption())
+        run = Run(settings, preset, parent, device, deadline, writer, interruption)
         trained = import_module(f"recurra.pipeline.{preset.shape}").train(run, data, valid)
         record = {
             "recurra": version("recurra"),
@@ -54,12 +56,10 @@ def train(task: str, data: Any, valid: Any, settings: Settings, parent: Model | 
         model = Model(trained.task, trained.engine, record, trained.history)
         interrupted = run.interruption.signal_number is not None
         if writer:
-            writer.save(model.contents())
+            writer.save(model.contents(), finished=not interrupted)
             if interrupted:
-                writer.mark_interrupted()
                 warn(f"Interrupted. The best model so far is in {writer.path}; --resume continues the run.")
             else:
-                writer.clear_resume_state()
                 note(f"Saved the model in {writer.path} after {now() - started:.1f} s.")
     run.interruption.pass_on()
     return model

@@ -15,7 +15,7 @@ from recurra.networks.whole import WholeNetwork
 from recurra.notes import note, quietly
 from recurra.pipeline.run import Run, Trained
 from recurra.pipeline.whole import recipe
-from recurra.pipeline.whole.batches import Epoch, WholeLoss, with_targets
+from recurra.pipeline.whole.batches import WholeLoss, shuffled, with_targets
 from recurra.pipeline.whole.examples import Dataset, Examples, prepare
 from recurra.pipeline.whole.first_weights import new_network
 from recurra.pipeline.whole.inputs import FittedInputs, fit_inputs
@@ -58,8 +58,6 @@ def train(run: Run, data: Any, valid_data: Any) -> Trained:
     choices = recipe.choose(run, fitted, train.encoded)
     linear = fit_linear_branch(settings, fitted.inputs, fields, train, valid)
     preparation = now() - started
-    if run.writer and not settings.resume:
-        run.writer.clear_resume_state()
     valid = replace(valid, encoded=valid.encoded.cut(choices.max_length)[0])
 
     deadline = run.training_deadline
@@ -120,7 +118,7 @@ def _train_network(
     augment = {f"frames{i}": frames.kind for i, frames in enumerate(inputs.frames) if choices.augment}
     state = Trainer(
         module=network,
-        batches=partial(Epoch, data, size=choices.batch_size, seed=run.seed, augment=augment, device=run.device),
+        batches=shuffled(data, size=choices.batch_size, seed=run.seed, augment=augment, device=run.device),
         loss=WholeLoss(network, fields, choices.adversarial),
         validate=partial(_validate, run, TorchEngine(network), fields, metrics, valid) if valid else None,
         regimen=recipe.regimen(run, choices),
@@ -129,6 +127,7 @@ def _train_network(
         checkpoint=run.checkpoint("first" if valid else "refit", data),
         validation_cost=valid.encoded.costs.sum() / encoded.costs.sum() / 2 if valid else 0.0,
         validate_first=run.parent is not None,
+        replayable=True,
     ).run()
     round_tables(network)
     return _Fit(inputs, linear, architecture, network, state)
