@@ -34,11 +34,16 @@ def train(task: str, data: Any, *, config: str | Path | None = None, **options: 
 
 def train_with(task: str, data: Any, settings: Settings, *, valid: Any = None, started: float) -> "Model":
     """`train` for checked settings. The time limit counts from `started`, a `time.perf_counter()`."""
-    from recurra import pipeline
+    from recurra import folder, pipeline
 
     with quietly(settings.quiet):
         parent = None if settings.init_from is None else load(settings.init_from)
-        return pipeline.train(task, data, settings.valid if valid is None else valid, settings, parent, started)
+        try:
+            return pipeline.train(task, data, settings.valid if valid is None else valid, settings, parent, started)
+        except folder.AlreadyFinished as finished:
+            note(str(finished))
+            assert settings.out is not None
+            return load(settings.out)
 
 
 def load(path: str | Path, *, device: str = "cpu") -> "Model":

@@ -25,6 +25,7 @@ NEGATABLE = ("bidirectional", "blend", "refit", "attention")
 READING_OPTIONS = ("columns", "sheet", "encoding")
 # The commands that take an option.
 _TRAIN, _ALL, _TRAINED = ("train",), ("train", "predict", "evaluate"), ("predict", "evaluate")
+_GENERATE, _SEEDED = ("generate",), ("train", "generate")
 
 
 def _option(
@@ -52,12 +53,14 @@ class Settings:
     media_dir: Path | None = _option("Files", "Folder that media paths start from. Default: the table's.", _ALL)
     target_file: Path | None = _option("Files", "The translations of DATA, line for line.", ("train", "evaluate"))
     valid_target_file: Path | None = _option("Files", "The translations of --valid, line for line.")
+    training_data: Path | None = _option("Files", "Training pairs, for the nearest-input baseline.", ("evaluate",))
+    training_target_file: Path | None = _option("Files", "The translations of --training-data.", ("evaluate",))
 
     out: Path | None = _option("Run", "Folder to save the model in. The command line's default is ./model.")
     overwrite: bool | None = _option("Run", "Replace the model that is already in --out.")
     resume: bool | None = _option("Run", "Continue an interrupted run in --out.")
     init_from: Path | None = _option("Run", "Start from this model's tokenizer, network and weights.")
-    seed: int | None = _option("Run", "Seed of the split, the weights and the order. Default: 0.", least=0, most=2**32)
+    seed: int | None = _option("Run", "Seed of every random choice. Training's default: 0.", _SEEDED, least=0, most=2**32)
     device: str | None = _option("Run", "A PyTorch device, such as cpu or cuda. Default: auto.")
     threads: int | None = _option("Run", "Processor threads. Default: PyTorch's.", least=1, most=1024)
     precision: Precision | None = _option("Run", "Arithmetic while training. Default: float32.")
@@ -113,6 +116,13 @@ class Settings:
         "Generation", "A score is divided by the length to this power. Default: 1.", _ALL, least=0, most=4
     )
     n_best: int | None = _option("Generation", "List this many outputs a row.", ("predict",), least=1, most=64)
+    prompt: str | None = _option("Generation", "The text to go on from.", _GENERATE)
+    length: int | None = _option("Generation", "How many tokens to write.", _GENERATE, least=1, most=10_000_000)
+    temperature: float | None = _option("Generation", "Lower is safer; 0 is greedy. Default: 1.", _GENERATE, least=0)
+    top_k: int | None = _option("Generation", "Draw among this many likeliest tokens.", _GENERATE, least=1)
+    top_p: float | None = _option(
+        "Generation", "Draw among the likeliest tokens that reach this probability.", _GENERATE, least=0, most=1
+    )
 
     @classmethod
     def parse(cls, options: Mapping[str, Any], config: str | Path | None = None, command: str = "train") -> Self:

@@ -1,6 +1,8 @@
 """The commands."""
 
 import json as json_format
+import itertools
+import re
 import time
 from pathlib import Path
 from typing import Annotated, Any
@@ -70,8 +72,7 @@ def predict(
     names = [entry.partition("=")[0] for entry in field or () if "=" in entry]
     if len(set(names)) != len(field or ()):
         raise SettingsError("--field takes COL=VALUE, once for each column.")
-    # Under an ASCII locale, Python leaves the bytes of other scripts undecoded.
-    values = [entry.encode(errors="surrogateescape").decode(errors="replace") for entry in text or field or ()]
+    values = [_decoded(entry) for entry in text or field or ()]
     rows: Any = [Path(name) for name in data] or (values if text else [dict(entry.split("=", 1) for entry in values)])
     loaded = api.load(model, device=device)
     if out is None and not data:
@@ -101,6 +102,25 @@ def evaluate(
         print(json_format.dumps(scores))
     else:
         print_scores(scores, "Scores", details=True)
+
+
+@app.command(sort_key=3)
+@with_settings
+def generate(model: Folder, /, *, device: Device = "cpu", **options: Any) -> None:
+    """Write text with a language model, printed as it is made."""
+    prompt = last = _decoded(options.pop("prompt", None) or "")
+    pieces = api.load(model, device=device).generate_pieces(prompt, **options)
+    for piece in itertools.chain([prompt], pieces):
+        # A model can draw any byte, and some of those are commands to a terminal.
+        print(re.sub(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]", "\ufffd", piece), end="", flush=True)
+        last = piece or last
+    if not last.endswith("\n"):
+        print()
+
+
+def _decoded(argument: str) -> str:
+    """Under an ASCII locale, Python leaves the bytes of other scripts undecoded."""
+    return argument.encode(errors="surrogateescape").decode(errors="replace")
 
 
 def _required(data: tuple[str, ...], example: str) -> list[str]:

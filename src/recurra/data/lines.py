@@ -21,6 +21,8 @@ class PlainText(Origin):
 
 def is_plain_text(file: File, start: str, options: ReadOptions) -> bool:
     """Whether a file that opens with `start` is no table: not by its name, its header or its tabs."""
+    if options.only_lines:
+        return True
     if options.lines is None or options.columns or file.suffix in _TABLE_SUFFIXES:
         return False
     lines = [line.strip() for line in start.splitlines()[:_TELLING_LINES] if line.strip()]

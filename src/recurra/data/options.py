@@ -14,6 +14,7 @@ class ReadOptions:
     media_dir: Path | str | None = None
     expected: tuple[str, ...] = ()  # columns the caller will ask for; they help to find the header
     lines: str | None = None  # where plain text is welcome, the name of the column of its lines
+    only_lines: bool = False  # whether a text file is plain whatever it looks like
 
 
 def reading_options(settings: Settings, expected: tuple[str, ...] = ()) -> ReadOptions:

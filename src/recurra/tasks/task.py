@@ -72,6 +72,9 @@ class Task(ABC):
     def stream(self, engine: Engine) -> Stream:
         raise SettingsError("Only a causal `tag` model or a `language` model works a step at a time. Use `predict`.")
 
+    def generate(self, engine: Engine, settings: Settings) -> Iterator[str]:
+        raise SettingsError("Only a `language` model generates text. Use `predict`.")
+
 
 def make_way(given: list[str], predicted: list[str]) -> dict[str, str]:
     """New names for the user's columns that are named like a prediction."""

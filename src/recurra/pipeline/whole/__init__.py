@@ -13,6 +13,7 @@ from recurra.errors import DataError, SettingsError
 from recurra.features.schema import Field, Inputs
 from recurra.networks.whole import WholeNetwork
 from recurra.notes import note, quietly
+from recurra.pipeline.refit import is_sound, plan_refit, refuse_with_valid, starts_refit
 from recurra.pipeline.run import Run, Trained
 from recurra.pipeline.whole import recipe
 from recurra.pipeline.whole.batches import WholeLoss, shuffled, with_targets
@@ -27,7 +28,6 @@ from recurra.training.clock import Deadline, now
 from recurra.training.state import State
 from recurra.training.trainer import Trainer
 
-_SHARE_BEFORE_REFIT, _LEAST_SHARE_OF_STEPS = 0.46, 0.8
 
 
 @dataclass(frozen=True)
@@ -44,8 +44,7 @@ class _Fit:
 def train(run: Run, data: Any, valid_data: Any) -> Trained:
     settings = run.settings
     recipe.check_options(run)
-    if valid_data is not None and settings.refit:
-        settings.refuse(["refit"], "with --valid, since every training row is used already")
+    refuse_with_valid(run, valid_data)
     dataset = prepare(run, data, valid_data)
     fields = dataset.targets
     metrics = _choose_metrics(fields, settings.metric)
@@ -60,10 +59,7 @@ def train(run: Run, data: Any, valid_data: Any) -> Trained:
     preparation = now() - started
     valid = replace(valid, encoded=valid.encoded.cut(choices.max_length)[0])
 
-    deadline = run.training_deadline
-    # By default a second training is only worth it when the first is not left short of time.
-    refit = dataset.everything is not None and choices.refit and (settings.refit or deadline.left > 8 * preparation)
-    first_deadline = deadline.earlier(preparation).share(_SHARE_BEFORE_REFIT) if refit else deadline
+    refit, first_deadline = plan_refit(run, dataset.everything is not None and choices.refit, preparation)
     fit = _train_network(run, choices, fitted, fields, linear, train, valid, metrics, first_deadline)
 
     assert linear.valid_outputs is not None
@@ -79,20 +75,15 @@ def train(run: Run, data: Any, valid_data: Any) -> Trained:
         note(f"The time limit left room for {state.step:,} steps, which ended in epoch {state.epoch}.")
     facts = {"rows": len(dataset.train), "epochs": state.epoch, "best_epoch": state.best_epoch, "refit": False}
 
-    if refit and dataset.everything and state.best_epoch and run.interruption.signal_number is None:
-        note(f"Training again on all {len(dataset.everything):,} rows, for {state.best_epoch} epochs.")
+    if refit and dataset.everything and starts_refit(run, state, len(dataset.everything)):
         with quietly(True):
             fitted = fit_inputs(run, dataset.everything, dataset.columns.inputs)
             everything = _encode(fitted.inputs, fields, dataset.everything)
             linear = fit_linear_branch(settings, fitted.inputs, fields, everything, linear.strengths)
             again = replace(choices, epochs=state.best_epoch, patience=0)
-            second = _train_network(run, again, fitted, fields, linear, everything, None, metrics, deadline)
-        # Nothing validates the second network, so it must have run as planned, and nearly as long as the first.
-        sound = second.state.finished and second.state.best_epoch == second.state.epoch
-        if sound and second.state.step >= _LEAST_SHARE_OF_STEPS * state.history[state.best_epoch - 1]["step"]:
+            second = _train_network(run, again, fitted, fields, linear, everything, None, metrics, run.training_deadline)
+        if is_sound(state, second.state):
             fit, facts = second, facts | {"rows": len(dataset.everything), "refit": True}
-        else:
-            note("The second training did not run its course, so the validated model is kept.")
 
     task = WholeTask(dataset.layout, fit.inputs, fit.linear.inputs, targets, fit.architecture, dataset.seen)
     validation = {"rows": len(dataset.valid), "targets": reports}

@@ -1,0 +1,30 @@
+"""Drawing the next token."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+
+@dataclass(frozen=True)
+class Sampler:
+    temperature: float  # 0 takes the likeliest token
+    top_k: int | None
+    top_p: float | None
+    random: np.random.Generator
+
+    def draw(self, log_probs: np.ndarray) -> int:
+        if not self.temperature:
+            return int(log_probs.argmax())
+        tokens = None
+        if self.top_k is not None and self.top_k < len(log_probs):
+            tokens = np.sort(np.argpartition(log_probs, -self.top_k)[-self.top_k :])
+            log_probs = log_probs[tokens]
+        weights = np.exp((log_probs - log_probs.max()) / max(self.temperature, 1e-6))
+        if self.top_p is not None:
+            # The fewest tokens whose probabilities reach `top_p`.
+            falling = np.sort(weights)[::-1]
+            sums = falling.cumsum(dtype=np.float64)
+            weights *= weights >= falling[np.searchsorted(sums, self.top_p * sums[-1])]
+        sums = weights.cumsum(dtype=np.float64)
+        place = int(np.searchsorted(sums, self.random.random() * sums[-1], side="right"))
+        return place if tokens is None else int(tokens[place])

@@ -1,0 +1,21 @@
+"""Training for the one-to-many shape."""
+
+from typing import Any
+
+from recurra.pipeline.generative.conditional import ConditionalJob
+from recurra.pipeline.generative.fitting import train_job
+from recurra.pipeline.generative.language import LanguageJob
+from recurra.errors import SettingsError
+from recurra.pipeline.generative.recipe import FIXED_BY_A_PARENT
+from recurra.pipeline.refit import refuse_with_valid
+from recurra.pipeline.run import Run, Trained
+
+
+def train(run: Run, data: Any, valid_data: Any) -> Trained:
+    refuse_with_valid(run, valid_data)
+    if run.parent and run.parent.record["task"] != run.preset.name:
+        raise SettingsError(f"`{run.preset.name}` cannot start from a `{run.parent.record['task']}` model.")
+    if run.parent:
+        run.settings.refuse(FIXED_BY_A_PARENT, "with --init-from, whose model fixes it")
+    job = LanguageJob if run.preset.name == "language" else ConditionalJob
+    return train_job(run, job(run, data, valid_data))

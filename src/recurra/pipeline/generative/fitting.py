@@ -1,0 +1,112 @@
+"""What language models, translation and captions do alike: train, validate, and perhaps train again on all rows."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Any, Protocol
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from recurra.engines.pytorch import TorchEngine, round_tables
+from recurra.networks.generative import Batch, GenerativeNetwork
+from recurra.notes import note, quietly
+from recurra.pipeline.generative import recipe
+from recurra.pipeline.generative.recipe import Choices
+from recurra.pipeline.refit import is_sound, plan_refit, starts_refit
+from recurra.pipeline.run import Run, Trained
+from recurra.tasks.generative import ConditionalTask, LanguageTask
+from recurra.training.clock import Deadline, now
+from recurra.training.devices import own_random_numbers
+from recurra.training.state import Checkpoint, State
+from recurra.training.trainer import Batches, Trainer, Validate
+
+
+@dataclass(frozen=True)
+class Lesson:
+    """Training rows, and all that was fitted to them."""
+
+    task: LanguageTask | ConditionalTask
+    choices: Choices
+    network: GenerativeNetwork
+    rows: int
+    batches: Callable[[int], Batches]
+    checkpoint: Checkpoint | None
+
+
+class Job(Protocol):
+    spare_rows: int  # held out for validation by us, and so free for a refit
+
+    def lesson(self, *, everything: bool) -> Lesson: ...
+
+    def validator(self, lesson: Lesson) -> Validate: ...
+
+    def report(self, lesson: Lesson) -> dict[str, Any]:
+        """The validation scores, as `evaluate` lays them out."""
+
+
+def train_job(run: Run, job: Job) -> Trained:
+    started = now()
+    lesson = job.lesson(everything=False)
+    validate, choices, tokenizer = job.validator(lesson), lesson.choices, lesson.task.text_input.tokenizer
+    weights = sum(weight.numel() for weight in lesson.network.parameters())
+    note(f"Tokens: {len(tokenizer.pieces):,} {tokenizer.unit}s")
+    note(f"Network: {lesson.task.architecture.name}, {weights:,} weights")
+    note(f"Training: up to {choices.epochs} epochs, {choices.batch_size} rows a step, on {run.device}")
+    if run.writer and not run.settings.resume:
+        run.writer.clear_resume_state()
+    refit, deadline = plan_refit(run, choices.refit and job.spare_rows > 0, now() - started)
+    state = _train(run, lesson, validate, deadline.earlier(choices.scoring_seconds))
+    if state.out_of_time:
+        note(f"The time limit left room for {state.step:,} steps, which ended in epoch {state.epoch}.")
+    validation = job.report(lesson)
+    facts = {"rows": lesson.rows, "epochs": state.epoch, "best_epoch": state.best_epoch, "refit": False}
+    if refit and starts_refit(run, state, lesson.rows + job.spare_rows):
+        with quietly(True):
+            second = job.lesson(everything=True)
+            second = replace(second, choices=replace(choices, epochs=state.best_epoch, patience=0))
+            second_state = _train(run, second, None, run.training_deadline)
+        if is_sound(state, second_state):
+            lesson, facts = second, facts | {"rows": second.rows, "refit": True}
+    return Trained(lesson.task, TorchEngine(lesson.network), state.history, validation, facts)
+
+
+@torch.no_grad()
+def new_network(run: Run, task: LanguageTask | ConditionalTask, targets: np.ndarray) -> GenerativeNetwork:
+    """From the `--init-from` model, or else one that predicts each of the `targets` as often as it occurs."""
+    with own_random_numbers(run.device):
+        torch.manual_seed(run.seed)
+        network = GenerativeNetwork(task.architecture)
+    if run.parent:
+        network.load_state_dict({name: torch.tensor(array) for name, array in run.parent.engine.weights().items()})
+    else:
+        counts = np.log(np.bincount(targets, minlength=task.architecture.vocabulary) + 0.1)
+        network.embedding.bias.copy_(torch.from_numpy(counts - counts.mean()))
+    return network.to(run.device)
+
+
+def loss_of(network: GenerativeNetwork, smoothing: float) -> Any:
+    def loss(batch: Batch, carry: Tensor | None) -> tuple[Tensor, Tensor, Tensor | None]:
+        """Only running text has `keep`, which is 0 where a row's state starts afresh."""
+        h = None if carry is None else carry * batch["keep"][:, None, None, None]
+        total, h = network.loss(batch, h, smoothing)
+        return total, batch["teacher.lengths"].sum(), h if "keep" in batch else None
+
+    return loss
+
+
+def _train(run: Run, lesson: Lesson, validate: Validate | None, deadline: Deadline) -> State:
+    state = Trainer(
+        module=lesson.network,
+        batches=lesson.batches,
+        loss=loss_of(lesson.network, lesson.choices.smoothing),
+        validate=validate,
+        regimen=recipe.regimen(run, lesson.choices),
+        interruption=run.interruption,
+        deadline=deadline,
+        checkpoint=lesson.checkpoint,
+        validate_first=run.parent is not None,
+        replayable=True,
+    ).run()
+    round_tables(lesson.network)
+    return state

@@ -1,0 +1,134 @@
+"""From plain text, or a table's column, to a language model's lesson."""
+
+import math
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from recurra.batching import Encoded
+from recurra.data.options import reading_options
+from recurra.data.reading import read_table
+from recurra.data.splits import split_rows
+from recurra.data.table import Table
+from recurra.engines.pytorch import TorchEngine
+from recurra.errors import DataError
+from recurra.features.corpus import normalize
+from recurra.features.text import TextInput, detect_script
+from recurra.features.tokenizers import CharTokenizer
+from recurra.features.written import clean, encode_lines, in_pieces, teacher
+from recurra.notes import note
+from recurra.pipeline.generative import recipe
+from recurra.pipeline.generative.columns import only_column
+from recurra.pipeline.generative.fitting import Lesson, new_network
+from recurra.pipeline.generative.running_text import Windows, is_running, split_off_end
+from recurra.pipeline.generative.vocabulary import fit_tokens, usual_tokens
+from recurra.pipeline.run import Run
+from recurra.scoring.ngrams import NgramModel
+from recurra.sequences import Ragged
+from recurra.tasks.generative.language import LanguageTask, cell_lines
+from recurra.tasks.generative.likelihood import Totals, likelihood
+from recurra.tasks.generative.reading import TEXT, is_plain
+from recurra.training.batches import Shuffled
+from recurra.training.trainer import Validate
+
+_OPTIONS = ("input", "target", "ignore", "sequence", "window", "refit", "tokens", "vocab_size", "tokenizer")
+_FEWEST_CHARACTERS = 20
+_SAMPLE_ROWS = 4000
+_BASELINE_TOKENS = 2_000_000
+# Running text is validated as this many readers' shares at once, each at least this long.
+_VALID_STREAMS, _LEAST_STREAM = 32, 1500
+
+
+class LanguageJob:
+    def __init__(self, run: Run, data: Any, valid_data: Any) -> None:
+        run.allow_options(*_OPTIONS)
+        self._run, self._parent, settings = run, run.parent_task(LanguageTask), run.settings
+        named = list(dict.fromkeys([*(settings.input or ()), *(settings.target or ())]))
+        options = replace(reading_options(settings, tuple(named)), lines=named[0] if named else TEXT)
+        table = read_table(data, options)
+        self._column = only_column(table, named, "--input", settings.ignore or [], "text")
+        cells = cell_lines(table, self._column, running=True)
+        if sum(len(line.strip()) for cell in cells for line in cell) < _FEWEST_CHARACTERS:
+            raise DataError(f"{table.source} has too little text to learn from. Give at least a few lines.")
+        sample = [normalize(line) for cell in cells[:_SAMPLE_ROWS] for line in cell]
+        self._script = detect_script(list(filter(None, sample)) or [""])
+        self._running = settings.sequence == "document" if settings.sequence else self._infer(table, sample)
+        raw = [line for cell in cells for line in cell]
+        self._tokens = settings.tokens or usual_tokens(raw, self._script, language=True)
+        characters = isinstance(self._parent.text.tokenizer, CharTokenizer) if self._parent else self._tokens == "char"
+        self._keep_spacing = self._running and characters and not settings.tokenizer
+
+        self._all = self._lines(table)
+        if valid_data is not None:
+            self._train, self._valid = self._all, self._lines(read_table(valid_data, options))
+        else:
+            self._train, self._valid = split_off_end(self._all) if self._running else self._split_lines()
+        if not any(self._valid):
+            raise DataError("There is no text to validate on. Give more lines that differ, or a --valid file.")
+        self.spare_rows = len(self._valid) if valid_data is None else 0
+        meaning = "document (running text, whose state carries over)" if self._running else "line (each on its own)"
+        note(f"Sequence: {meaning}. --sequence sets it.")
+        note(f"Lines: {len(self._train):,} to train on, {len(self._valid):,} to validate on")
+
+    def lesson(self, *, everything: bool) -> Lesson:
+        run, lines = self._run, self._all if everything else self._train
+        tokenizer = self._parent.text.tokenizer if self._parent else fit_tokens(run.settings, lines, self._tokens)
+        encoded, characters = encode_lines(tokenizer, lines), isinstance(tokenizer, CharTokenizer)
+        tokens, size = encoded.values, len(tokenizer.pieces)
+        choices = recipe.for_language(run, len(tokens), len(lines), size, running=self._running, characters=characters)
+        offsets = np.array([0, len(tokens)]) if self._running else encoded.offsets
+        counted = Ragged(tokens[:_BASELINE_TOKENS], np.unique(offsets.clip(max=_BASELINE_TOKENS)))
+        task = LanguageTask(
+            TextInput([self._column], self._script, tokenizer, None),
+            "document" if self._running else "line",
+            NgramModel.fit(counted, size, 5 if characters else 3),
+            recipe.architecture(run, choices, size, None),
+        )
+        batches: Any = partial(Windows, tokens, choices.batch_size, choices.window, run.seed)
+        if not self._running:
+            data = Encoded({"teacher": in_pieces(teacher(encoded), choices.window)})
+            batches = Shuffled(data, size=choices.batch_size, seed=run.seed, device=run.device)
+        checkpoint = run.checkpoint("refit" if everything else "first", Encoded({"tokens": tokens}))
+        return Lesson(task, choices, new_network(run, task, tokens), len(lines), batches, checkpoint)
+
+    def validator(self, lesson: Lesson) -> Validate:
+        sequences, engine = self._valid_sequences(lesson), TorchEngine(lesson.network)
+
+        def validate() -> tuple[float, dict[str, float]]:
+            loss = -float(likelihood(engine, sequences, []).log_probs.mean(dtype=np.float64))
+            return loss, {"valid_loss": loss, "valid_perplexity": math.exp(min(loss, 700))}
+
+        return validate
+
+    def report(self, lesson: Lesson) -> dict[str, Any]:
+        assert isinstance(lesson.task, LanguageTask)
+        sequences, totals = self._valid_sequences(lesson), Totals()
+        lesson.task.add(totals, self._valid, sequences, likelihood(TorchEngine(lesson.network), sequences, []))
+        return lesson.task.report(totals, len(self._valid))
+
+    def _valid_sequences(self, lesson: Lesson) -> Ragged:
+        lines = encode_lines(lesson.task.text_input.tokenizer, self._valid)
+        if not self._running:
+            return lines
+        streams = int(np.clip(len(lines.values) // _LEAST_STREAM, 1, _VALID_STREAMS))
+        edges = np.searchsorted(lines.offsets, np.arange(streams + 1) * len(lines.values) // streams)
+        return Ragged(lines.values, np.unique(lines.offsets[edges]))
+
+    def _infer(self, table: Table, sample: list[str]) -> bool:
+        if self._parent:
+            return self._parent.sequence == "document"
+        # The rows of a table are strangers, but a cell of many lines is a document.
+        return is_running(sample, self._script) if is_plain(table) else len(sample) > 5 * min(len(table), _SAMPLE_ROWS)
+
+    def _lines(self, table: Table) -> list[str]:
+        cells = cell_lines(table, self._column, running=self._running)
+        lines = [clean(line, keep_spacing=self._keep_spacing) for cell in cells for line in cell]
+        return lines if self._running else list(filter(None, lines))
+
+    def _split_lines(self) -> tuple[list[str], list[str]]:
+        copies = pl.Series(self._all).str.to_lowercase().rank("dense").to_numpy()
+        train, valid = split_rows(copies, np.zeros(len(copies), np.int64), self._run.seed)
+        return [self._all[row] for row in train], [self._all[row] for row in valid]

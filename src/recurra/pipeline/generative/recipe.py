@@ -1,0 +1,137 @@
+"""Defaults that follow from how much text there is. An option that is given always wins."""
+
+import math
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from recurra.architecture import DecoderArchitecture, ImageEncoderLayout, TextEncoderLayout
+from recurra.kernels import has_bfloat16_products
+from recurra.pipeline.run import Run
+from recurra.training.optimizer import Pace
+from recurra.training.trainer import Regimen
+
+_SIZES = ("cell", "hidden_size", "layers", "embedding_size", "attention")
+FIXED_BY_A_PARENT = (*_SIZES, "bidirectional", "merge", "tokens", "vocab_size", "tokenizer", "image_encoder", "recipe")
+_FEW_TOKENS, _FEW_PAIRS = 150_000, 3000
+_LEAST_STEPS = 400
+_BFLOAT16_FROM = 128  # hidden units; narrower layers gain nothing
+
+
+@dataclass(frozen=True, kw_only=True)
+class Choices:
+    """Fields that are named like an option take that option's value."""
+
+    cell: Any = "lstm"
+    hidden_size: int
+    layers: int = 1
+    embedding_size: int
+    attention: bool = False
+    bidirectional: bool = True
+    merge: Any = "concat"
+    dropout: float
+    recurrent_dropout: float = 0.0
+    token_dropout: float = 0.0
+    smoothing: float = 0.0
+    epochs: int
+    patience: int = 4
+    batch_size: int
+    window: int = 512
+    learning_rate: float
+    clip: float = 1.0
+    weight_decay: float
+    refit: bool
+    scoring_seconds: float = 0.0  # kept back from the time limit for the last validation
+
+
+def for_language(run: Run, tokens: int, lines: int, vocabulary: int, *, running: bool, characters: bool) -> Choices:
+    # A word says about as much as four characters, and is learned from far fewer sightings.
+    narrow = characters or vocabulary < 1000
+    hidden = _rounded(0.4 * math.sqrt(tokens) if narrow else 0.5 * math.sqrt(tokens), 64, 768)
+    step_tokens = int(np.clip(2 ** round(math.log2(tokens) / 2 + 0.5), 128, 4096))
+    window = min(64 if narrow else 48, step_tokens // 8)
+    batch_size = step_tokens // window if running else int(np.clip(step_tokens * lines // tokens, 4, 256))
+    choices = Choices(
+        hidden_size=hidden,
+        embedding_size=min(hidden, 96 if vocabulary < 1000 else 256),
+        dropout=0.1 if narrow else 0.3,
+        token_dropout=0.0 if narrow else 0.1,
+        epochs=int(np.clip(max(min(14, 3e7 / tokens), _LEAST_STEPS * step_tokens / tokens), 1, 100)),
+        batch_size=batch_size,
+        window=window if running else 512,
+        learning_rate=6e-3 if narrow else 4e-3,
+        weight_decay=0.15,
+        refit=tokens < _FEW_TOKENS,
+    )
+    return _obeying(run, choices)
+
+
+def for_pairs(run: Run, tokens: int, pairs: int, *, images: bool) -> Choices:
+    hidden = 128 if tokens < _FEW_TOKENS // 5 or images else 256
+    batch_size = int(np.clip(min(1200 * pairs / tokens, 2 ** round(math.log2(pairs) / 2 - 1)), 8, 64))
+    few = pairs < _FEW_PAIRS
+    choices = Choices(
+        cell="gru",
+        hidden_size=hidden,
+        layers=1 if tokens < _FEW_TOKENS else 2,
+        embedding_size=hidden,
+        attention=True,
+        dropout=0.1 if pairs < 200 else 0.25 if tokens < 1_000_000 else 0.1,
+        token_dropout=0.0 if pairs < 200 else 0.1,
+        smoothing=0.1,
+        epochs=int(np.clip(max(min(30, 6e6 / tokens), _LEAST_STEPS * batch_size / pairs), 2, 100)),
+        patience=0 if few else 5,
+        batch_size=batch_size,
+        learning_rate=3e-3,
+        weight_decay=0.1,
+        refit=few,
+        scoring_seconds=min(3 + 0.01 * (run.settings.time_limit or 0), 0.15 * (run.settings.time_limit or 0)),
+    )
+    return _obeying(run, choices)
+
+
+def _rounded(size: float, least: int, most: int) -> int:
+    return int(np.clip(64 * round(size / 64), least, most))
+
+
+def _obeying(run: Run, choices: Choices) -> Choices:
+    settings = run.settings
+    if settings.recipe == "plain":
+        plain: dict[str, Any] = dict.fromkeys(("dropout", "token_dropout", "smoothing", "clip", "weight_decay"), 0.0)
+        plain |= dict.fromkeys(("attention", "bidirectional", "refit"), False)
+        choices = replace(choices, cell="lstm", layers=1, patience=0, learning_rate=1e-3, **plain)
+    elif settings.hidden_size:
+        # Adam moves every weight alike, so a wider layer's sum moves further.
+        choices = replace(choices, learning_rate=choices.learning_rate * min(1, 512 / settings.hidden_size))
+    if run.parent:
+        inherited = {name: getattr(run.parent.task.architecture, name) for name in _SIZES}
+        choices = replace(choices, **inherited, learning_rate=choices.learning_rate / 3)
+    choices = replace(choices, **{name: value for name, value in settings.given().items() if hasattr(choices, name)})
+    if not choices.bidirectional:
+        settings.refuse(["merge"], "to an encoder with one direction")
+    return replace(choices, token_dropout=min(choices.token_dropout, choices.dropout))
+
+
+def architecture(
+    run: Run, choices: Choices, vocabulary: int, encoder: TextEncoderLayout | ImageEncoderLayout | None
+) -> DecoderArchitecture:
+    shared = {name: value for name, value in vars(choices).items() if name in DecoderArchitecture.__dataclass_fields__}
+    encoder = run.parent.task.architecture.encoder if run.parent else encoder
+    return DecoderArchitecture(**shared, vocabulary=vocabulary, encoder=encoder)
+
+
+def regimen(run: Run, choices: Choices) -> Regimen:
+    plain = run.settings.recipe == "plain"
+    low = not plain and run.device.type == "cpu" and choices.hidden_size >= _BFLOAT16_FROM and has_bfloat16_products()
+    return Regimen(
+        epochs=choices.epochs,
+        learning_rate=choices.learning_rate,
+        weight_decay=choices.weight_decay,
+        clip=choices.clip,
+        patience=choices.patience,
+        constant_rate=plain,
+        paces={"encoder.ngrams.weight": Pace(3.0, 0.1, 1e-5)},
+        seed=run.seed,
+        precision=run.settings.precision or ("bfloat16" if low else "float32"),
+    )

@@ -1,0 +1,77 @@
+"""Running text: how to tell it from independent lines, split it, and cut it into windows."""
+
+import re
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from itertools import pairwise
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from recurra.features.text import Script
+
+_VALID_SHARE, _MOST_VALID_CHARACTERS = 0.04, 200_000
+_NEIGHBOURS = 3
+_LONG_LINE = 1000
+# So that the model also learns to start from nothing, as it must at a prompt.
+_FRESH_STARTS = 0.02
+
+
+def is_running(lines: Sequence[str], script: Script) -> bool:
+    """Whether lines continue each other: neighbours then share more of their rarer words than strangers do."""
+    lines = [line for line in lines if line]
+    if sum(map(len, lines)) > _LONG_LINE * len(lines) and (script != "symbols" or len(lines) < 10):
+        return True
+    if all(" " not in line for line in lines):
+        # A log with an event a line repeats itself; a list of names does not.
+        return 10 * len(set(lines)) < len(lines)
+    if script == "symbols":
+        return False
+    words = [set(re.findall(r"\w+", line.lower())) for line in lines]
+    counts = Counter(word for line in words for word in line)
+    rare = [{word for word in line if counts[word] <= max(4, len(lines) // 100)} for line in words]
+
+    def shared(order: list[set[str]]) -> int:
+        return sum(len(a & b) for back in range(1, _NEIGHBOURS + 1) for a, b in zip(order, order[back:], strict=False))
+
+    strangers = shared([rare[row] for row in np.random.default_rng(0).permutation(len(rare))])
+    # A sorted list has neighbours that are alike too.
+    in_order = sum(a.lower() <= b.lower() for a, b in pairwise(lines)) > 0.85 * len(lines)
+    return not in_order and shared(rare) > 1.5 * strangers + 3 * strangers**0.5
+
+
+def split_off_end(lines: list[str]) -> tuple[list[str], list[str]]:
+    """The start for training and the end for validation, cut at a line's end if one is near."""
+    text = "\n".join(lines).rstrip()
+    size = max(1, min(_MOST_VALID_CHARACTERS, round(_VALID_SHARE * len(text))))
+    for mark in "\n ":
+        if (cut := text.rfind(mark, max(1, len(text) - 3 * size), len(text) - size)) > 0:
+            return text[:cut].split("\n"), text[cut + 1 :].split("\n")
+    return text[:-size].split("\n"), text[-size:].split("\n")
+
+
+@dataclass(frozen=True)
+class Windows:
+    """One epoch. The text is a ring, which `streams` readers go round from evenly spaced, shifting places."""
+
+    tokens: np.ndarray
+    streams: int
+    window: int
+    seed: int
+    number: int
+
+    def __len__(self) -> int:
+        return -(-len(self.tokens) // (self.streams * self.window))
+
+    def __iter__(self) -> Iterator[dict[str, Tensor]]:
+        random, count = np.random.default_rng([self.seed, self.number]), len(self.tokens)
+        starts = random.integers(count) + np.arange(self.streams) * count // self.streams
+        places = starts[:, None, None] + np.arange(self.window)[:, None] + [-1, 0]
+        for step in range(len(self)):
+            yield {
+                "teacher": torch.from_numpy(self.tokens[(places + step * self.window) % count]),
+                "teacher.lengths": torch.full((self.streams,), self.window),
+                "keep": torch.from_numpy(random.random(self.streams) >= _FRESH_STARTS).float(),
+            }
