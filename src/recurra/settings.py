@@ -60,7 +60,9 @@ class Settings:
     overwrite: bool | None = _option("Run", "Replace the model that is already in --out.")
     resume: bool | None = _option("Run", "Continue an interrupted run in --out.")
     init_from: Path | None = _option("Run", "Start from this model's tokenizer, network and weights.")
-    seed: int | None = _option("Run", "Seed of every random choice. Training's default: 0.", _SEEDED, least=0, most=2**32)
+    seed: int | None = _option(
+        "Run", "Seed of every random choice. Training's default: 0.", _SEEDED, least=0, most=2**32
+    )
     device: str | None = _option("Run", "A PyTorch device, such as cpu or cuda. Default: auto.")
     threads: int | None = _option("Run", "Processor threads. Default: PyTorch's.", least=1, most=1024)
     precision: Precision | None = _option("Run", "Arithmetic while training. Default: float32.")

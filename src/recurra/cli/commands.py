@@ -1,7 +1,7 @@
 """The commands."""
 
-import json as json_format
 import itertools
+import json as json_format
 import re
 import time
 from pathlib import Path

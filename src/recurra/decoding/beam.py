@@ -36,7 +36,9 @@ class Search:
         best, counts = np.full(len(rows), -np.inf), np.zeros(len(rows), np.int64)
         while len(rows):
             outputs, state = engine.step({"tokens": tokens, "parents": parents}, state)
-            totals, parents, tokens = self._candidates(outputs["log_probs"], totals, guard, history.shape[2] >= caps[rows])
+            totals, parents, tokens = self._candidates(
+                outputs["log_probs"], totals, guard, history.shape[2] >= caps[rows]
+            )
             divisor = (history.shape[2] + 1) ** self.length_penalty
             ends = (tokens == END) & (totals > _FORBIDDEN)
             for at, rank in zip(*np.nonzero(ends[:, : self.beam]), strict=True):

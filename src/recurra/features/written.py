@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator, Sequence
 import numpy as np
 
 from recurra.features.corpus import Corpus, corpora, normalize
-from recurra.features.tokenizers import UNKNOWN, CharTokenizer, Tokenizer
+from recurra.features.tokenizers import UNKNOWN, Tokenizer
 from recurra.sequences import Ragged, runs
 
 END, END_NAME = 0, "(end of line)"

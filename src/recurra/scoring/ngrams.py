@@ -69,7 +69,10 @@ def _hashes(sequences: Ragged, order: int) -> Iterator[tuple[np.ndarray, np.ndar
     places = np.arange(len(tokens)) - np.repeat(sequences.offsets[:-1], sequences.lengths)
     context = np.zeros(len(tokens), np.uint64)
     for back in range(1, order + 1):
-        yield (context >> np.uint64(32)).astype(np.uint32), (_mixed(~context, tokens) >> np.uint64(32)).astype(np.uint32)
+        yield (
+            (context >> np.uint64(32)).astype(np.uint32),
+            (_mixed(~context, tokens) >> np.uint64(32)).astype(np.uint32),
+        )
         context = _mixed(context, np.where(places >= back, np.roll(tokens, back), np.uint64(1)))
 
 

@@ -56,7 +56,9 @@ class GenerativeNetwork(torch.nn.Module):
         if self.encoder is not None:
             return self.encoder(batch, self.embedding)
         parts = self.architecture.layers * states_of(self.architecture.cell)
-        return {"h": self.embedding.weight.new_zeros(batch["teacher"].shape[0], 1, parts, self.architecture.hidden_size)}
+        return {
+            "h": self.embedding.weight.new_zeros(batch["teacher"].shape[0], 1, parts, self.architecture.hidden_size)
+        }
 
     def step(self, batch: Batch, state: Batch) -> tuple[dict[str, Tensor], dict[str, Tensor]]:
         """Extend each hypothesis in `parents` by its token in `tokens`, both [batch, hypotheses]."""

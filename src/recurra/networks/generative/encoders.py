@@ -11,8 +11,8 @@ from recurra.architecture import DecoderArchitecture, ImageEncoderLayout, TextEn
 from recurra.networks.generative.parts import TiedEmbedding, dropped, states_of
 from recurra.networks.generative.resnet import ResNet
 from recurra.networks.parts import LAYERS
-from recurra.nn.wide import Linear
 from recurra.nn.embedding import StepEmbedding
+from recurra.nn.wide import Linear
 
 GRID = 4  # an image is attended to as this many places a side
 _MASKED = -1e4

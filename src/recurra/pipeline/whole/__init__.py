@@ -29,7 +29,6 @@ from recurra.training.state import State
 from recurra.training.trainer import Trainer
 
 
-
 @dataclass(frozen=True)
 class _Fit:
     """A network, trained on some rows, and all that was fitted to them."""
@@ -81,7 +80,9 @@ def train(run: Run, data: Any, valid_data: Any) -> Trained:
             everything = _encode(fitted.inputs, fields, dataset.everything)
             linear = fit_linear_branch(settings, fitted.inputs, fields, everything, linear.strengths)
             again = replace(choices, epochs=state.best_epoch, patience=0)
-            second = _train_network(run, again, fitted, fields, linear, everything, None, metrics, run.training_deadline)
+            second = _train_network(
+                run, again, fitted, fields, linear, everything, None, metrics, run.training_deadline
+            )
         if is_sound(state, second.state):
             fit, facts = second, facts | {"rows": len(dataset.everything), "refit": True}
 

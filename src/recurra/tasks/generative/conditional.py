@@ -10,8 +10,8 @@ import polars as pl
 
 from recurra.architecture import DecoderArchitecture
 from recurra.batching import Encoded, sorted_batches
-from recurra.data.reading import read_chunks
 from recurra.data.options import reading_options
+from recurra.data.reading import read_chunks
 from recurra.data.table import Table
 from recurra.decoding.beam import Hypothesis, Search
 from recurra.decoding.repeats import longest_runs
@@ -92,7 +92,9 @@ class ConditionalTask(Task):
         for table in self._read_inputs(data, settings):
             lists = [found[: settings.n_best or 1] for found in self.search(table, engine, settings)]
             columns = [
-                pl.Series(f"{self.target}_{name}", [[value(*pair) for pair in found] for found in lists], pl.List(dtype))
+                pl.Series(
+                    f"{self.target}_{name}", [[value(*pair) for pair in found] for found in lists], pl.List(dtype)
+                )
                 for name, dtype, value in (
                     ("pred", pl.String, lambda text, _: text),
                     ("prob", pl.Float64, lambda _, found: float(f"{math.exp(found.log_prob):.6g}")),
@@ -182,7 +184,9 @@ class ConditionalTask(Task):
         results: list[Any] = [None] * len(encoded)
         size = max(1, _HYPOTHESES_A_BATCH // search.beam)
         for rows in sorted_batches(encoded.costs, np.arange(len(encoded)), size, _BATCH_STEPS):
-            for row, found in zip(rows, search.run(engine, encoded.batch(rows), caps[rows], repeats[rows]), strict=True):
+            for row, found in zip(
+                rows, search.run(engine, encoded.batch(rows), caps[rows], repeats[rows]), strict=True
+            ):
                 distinct: dict[str, Hypothesis] = {}
                 for hypothesis in found[: None if settings.n_best else 1]:
                     distinct.setdefault(tokenizer.decode(hypothesis.tokens).strip(), hypothesis)

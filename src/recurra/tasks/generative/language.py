@@ -18,7 +18,7 @@ from recurra.errors import DataError
 from recurra.features.labels import rounded
 from recurra.features.text import TextInput
 from recurra.features.tokenizers import CharTokenizer
-from recurra.features.written import END, clean, encode_lines, spelled, in_pieces, teacher, token_name, unknown_ids
+from recurra.features.written import clean, encode_lines, in_pieces, spelled, teacher, token_name, unknown_ids
 from recurra.scoring.ngrams import NgramModel
 from recurra.sequences import Ragged
 from recurra.settings import Settings
@@ -154,7 +154,9 @@ class LanguageTask(Task):
     def _spell(self, scored: _Scored, places: np.ndarray) -> list[str]:
         tokens, tokenizer = scored.lines.values[places], self.text.tokenizer
         names = self._names.gather(tokens).to_list()
-        for row in np.flatnonzero(np.isin(tokens, unknown_ids(tokenizer)) | np.array(["\ufffd" in n for n in names], bool)):
+        for row in np.flatnonzero(
+            np.isin(tokens, unknown_ids(tokenizer)) | np.array(["\ufffd" in n for n in names], bool)
+        ):
             line = int(np.searchsorted(scored.lines.offsets, places[row], side="right")) - 1
             names[row] = spelled(tokenizer, scored.texts[line], places[row] - scored.lines.offsets[line])
         return names
