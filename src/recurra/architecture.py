@@ -47,6 +47,30 @@ class Architecture:
         return stack_name(self.cell, self.hidden_size, self.layers, self.bidirectional)
 
 
+@stored("ahead_architecture")
+@dataclass(frozen=True, kw_only=True)
+class AheadArchitecture:
+    """A step of the recurrent layers is a `segment` of the history's steps, or a `future_segment` of the horizon's."""
+
+    cell: Cell
+    hidden_size: int
+    layers: int
+    embedding_size: int
+    dropout: float
+    recurrent_dropout: float
+
+    segment: int
+    future_segment: int
+    past_width: int
+    future_width: int
+    horizon: int
+    targets: int
+
+    @property
+    def name(self) -> str:
+        return stack_name(self.cell, self.hidden_size, self.layers, False)
+
+
 @stored("text_encoder")
 @dataclass(frozen=True)
 class TextEncoderLayout:
