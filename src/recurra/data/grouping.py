@@ -16,6 +16,22 @@ def group_rows(table: Table, group: str | None, time: str | None, whole: Sequenc
 
     The group and `whole` columns keep one value. Every other column becomes a list of steps in order of `time`.
     """
+    table, group, steps = ordered_steps(table, group, time)
+    scalars = {name: _whole_rows(table, steps, group, name) for name in {table.column(n, "--target") for n in whole}}
+    first_rows = steps["first"].unique(maintain_order=True)
+    scalars[group] = first_rows
+    lists = table.frame.drop(scalars)[steps["row"]]
+    if lists.width:
+        lists = lists.group_by(steps["first"].alias("\0"), maintain_order=True).all()
+    columns = [table.frame[name][scalars[name]] if name in scalars else lists[name] for name in table.frame.columns]
+    return replace(table.take(first_rows), frame=pl.DataFrame(columns), group=group)
+
+
+def ordered_steps(table: Table, group: str | None, time: str | None) -> tuple[Table, str, pl.DataFrame]:
+    """The table with a column that names each sequence, that column, and the steps in order.
+
+    A step has its `row`, its sequence's `first` row and, if there is such a column, its `time`.
+    """
     if group is None:
         group = "file"
         while table.find(group):
@@ -33,14 +49,7 @@ def group_rows(table: Table, group: str | None, time: str | None, whole: Sequenc
         time = _step_column(table, time, "--time-column")
         steps = steps.with_columns(time=_order(table, time)).sort("first", "time", maintain_order=True)
         _refuse_repeats(table, steps, group, time)
-    scalars = {name: _whole_rows(table, steps, group, name) for name in {table.column(n, "--target") for n in whole}}
-    first_rows = steps["first"].unique(maintain_order=True)
-    scalars[group] = first_rows
-    lists = table.frame.drop(scalars)[steps["row"]]
-    if lists.width:
-        lists = lists.group_by(steps["first"].alias("\0"), maintain_order=True).all()
-    columns = [table.frame[name][scalars[name]] if name in scalars else lists[name] for name in table.frame.columns]
-    return replace(table.take(first_rows), frame=pl.DataFrame(columns), group=group)
+    return table, group, steps
 
 
 def _step_column(table: Table, name: str, option: str) -> str:

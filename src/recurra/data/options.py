@@ -13,6 +13,7 @@ class ReadOptions:
     sheet: str | None = None  # a name, or a number from 1
     media_dir: Path | str | None = None
     expected: tuple[str, ...] = ()  # columns the caller will ask for; they help to find the header
+    conll: bool = False  # whether a token a line, with blank lines between, is read as sentences
     lines: str | None = None  # where plain text is welcome, the name of the column of its lines
     only_lines: bool = False  # whether a text file is plain whatever it looks like
 

@@ -10,6 +10,7 @@ import numpy as np
 import polars as pl
 
 from recurra.data.arrays import from_arrays, read_numpy, read_ts
+from recurra.data.conll import find_dialect, read_conll
 from recurra.data.delimited import read_delimited
 from recurra.data.documents import list_folder, read_documents, read_labelled_lines
 from recurra.data.files import (
@@ -178,6 +179,8 @@ def _read_text_file(file: File, text: IO[str], options: ReadOptions) -> Iterator
     if start.startswith("<") and file.suffix in (".xls", ".xlsx", ".html", ".htm", ".xml"):
         raise DataError(f"{file.name} is a web page or XML. Open it in Excel, and save it as .xlsx or CSV.")
     check_line_lengths(file)
+    if options.conll and (dialect := find_dialect(file, text)):
+        return read_conll(file, text, dialect, options)
     if file.suffix == ".ts" or re.search(r"^@problemname \S+\s+@", start, re.IGNORECASE | re.MULTILINE):
         _refuse(options, file.name, "columns")
         return read_ts(file, text)

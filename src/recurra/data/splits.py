@@ -5,6 +5,7 @@ import numpy as np
 _SHARE = 0.1
 _SMALL_SHARE, _SMALL_ROWS = 0.2, 500
 _MOST_ROWS = 5000
+_TAIL_SHARES = (0.2, 0.3, 0.1, 0.4, 0.5)
 
 
 def validation_size(rows: int) -> int:
@@ -32,3 +33,17 @@ def split_rows(groups: np.ndarray, strata: np.ndarray, seed: int) -> tuple[np.nd
     if not held_out.any() and len(largest) > 1:
         held_out[largest[0]] = True
     return np.flatnonzero(~held_out[group_of_row]), np.flatnonzero(held_out[group_of_row])
+
+
+def split_in_time(lengths: np.ndarray, flags: np.ndarray) -> np.ndarray:
+    """How many of each sequence's first steps to train on; validation has the rest.
+
+    `flags` marks the steps of a rare class. The cut moves to where both sides have some, if there is such a place.
+    """
+    places = (np.arange(len(flags)) - np.repeat(np.cumsum(lengths) - lengths, lengths))[flags]
+    for share in _TAIL_SHARES:
+        heads = np.ceil(lengths * (1 - share)).astype(np.int64)
+        late = np.count_nonzero(places >= np.repeat(heads, lengths)[flags])
+        if share / 3 * len(places) <= late <= 2 / 3 * len(places):
+            return heads
+    return np.ceil(lengths * (1 - _TAIL_SHARES[0])).astype(np.int64)

@@ -9,6 +9,7 @@ import shutil
 import sys
 import tempfile
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 from datetime import date, datetime
 from pathlib import Path
 from typing import Any
@@ -26,32 +27,51 @@ _HARMLESS = r"^(?:-|[-+]\.?\d[\d.,]*(?:[eE][-+]?\d+)?%?)$"
 
 def check_output(out: Path | None) -> None:
     """Refuse a path that `write_table` could not write."""
+    if out is not None:
+        if out.suffix.lower() not in _WRITERS and not out.is_dir():
+            raise DataError(f"{out} has no known extension. Set --out to a name that ends in {', '.join(_WRITERS)}.")
+        _check_place(out)
+
+
+def write_table(frames: Iterable[pl.DataFrame], out: Path | None) -> None:
+    """Write frames with the same columns as one table, in the format of `out`, or as CSV to standard output."""
     if out is None:
+        write_text(_delimited(frames, ","), None)
         return
+    check_output(out)
+    with _draft_of(out) as draft:
+        _WRITERS[out.suffix.lower()](frames, draft)
+
+
+def write_text(parts: Iterable[str], out: Path | None) -> None:
+    """Write UTF-8 to a file, or to standard output."""
+    if out is None:
+        if isinstance(sys.stdout, io.TextIOWrapper) and not sys.stdout.isatty():
+            sys.stdout.reconfigure(encoding="utf-8", newline="")  # a pipe's default may not hold the text
+        sys.stdout.writelines(parts)
+        sys.stdout.flush()
+        return
+    _check_place(out)
+    with _draft_of(out) as draft, draft.open("w", encoding="utf-8", newline="") as file:
+        file.writelines(parts)
+
+
+def _check_place(out: Path) -> None:
     if out.is_dir():
         raise DataError(f"{out} is a folder. Set --out to a file, such as {out / 'predictions.csv'}.")
-    if out.suffix.lower() not in _WRITERS:
-        raise DataError(f"{out} has no known extension. Set --out to a name that ends in {', '.join(_WRITERS)}.")
     if not out.parent.is_dir():
         raise DataError(f"{out} cannot be written: there is no folder {out.parent}. Create it, or change --out.")
     if not os.access(out.resolve().parent, os.W_OK) or (out.exists() and not os.access(out, os.W_OK)):
         raise DataError(f"{out} cannot be written: permission denied. Change --out.")
 
 
-def write_table(frames: Iterable[pl.DataFrame], out: Path | None) -> None:
-    """Write frames with the same columns as one table, in the format of `out`, or as CSV to standard output."""
-    if out is None:
-        if isinstance(sys.stdout, io.TextIOWrapper) and not sys.stdout.isatty():
-            sys.stdout.reconfigure(encoding="utf-8", newline="")  # a pipe's default may not hold the text
-        sys.stdout.writelines(_delimited(frames, ","))
-        sys.stdout.flush()
-        return
-    check_output(out)
+@contextmanager
+def _draft_of(out: Path) -> Iterator[Path]:
     target = out.resolve()
     try:
         with tempfile.TemporaryDirectory(prefix=".recurra-", dir=target.parent) as scratch:
             draft = Path(scratch) / out.name
-            _WRITERS[out.suffix.lower()](frames, draft)
+            yield draft
             if target.exists():
                 shutil.copymode(target, draft)
             draft.replace(target)

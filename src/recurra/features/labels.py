@@ -17,7 +17,7 @@ from recurra.stored import stored
 
 UNSEEN = "(not in training)"
 _NUMBER_TYPES = {"integer": pl.Int64, "float": pl.Float64}
-_POSITIVE_NAMES = ("1", "true", "yes", "y", "positive", "pos", "긍정", "예")
+_POSITIVE_NAMES = ("1", "1.0", "true", "yes", "y", "positive", "pos", "긍정", "예")
 
 
 def count_labels(labels: pl.Series, most: int | None) -> tuple[list[str], list[int]]:

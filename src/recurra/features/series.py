@@ -27,14 +27,7 @@ class SeriesInput:
 
     @classmethod
     def fit(cls, table: Table, kinds: dict[str, str]) -> Self:
-        steps, _ = _steps(table, list(kinds))
-        return cls(
-            [
-                Number.fit(steps, column) if kind == "number" else Label.fit(steps, column, MOST_STEP_LABELS)
-                for column, kind in kinds.items()
-            ],
-            _unnamed_channels(table),
-        )
+        return cls(fit_channels(_steps(table, list(kinds))[0], kinds), _unnamed_channels(table))
 
     @property
     def columns(self) -> list[str]:
@@ -52,17 +45,29 @@ class SeriesInput:
                 "Give it as [cases, steps, channels], with the same channels."
             )
         steps, lengths = _steps(table, self.columns)
-        row_starts = np.repeat(np.cumsum(lengths) - lengths, lengths)
-        blocks = []
-        for channel in self.channels:
-            if isinstance(channel, Label):
-                blocks.append(channel.entries(steps).dense())
-                continue
-            values = channel.standardised(steps)
-            missing = np.isnan(values)
-            last_known = np.maximum.accumulate(np.where(missing, row_starts, np.arange(len(values))))
-            blocks.append(channel.channels(values[last_known], missing).astype(np.float32))
-        return Ragged.from_lengths(np.hstack(blocks), lengths)
+        return Ragged.from_lengths(encode_channels(self.channels, steps, lengths), lengths)
+
+
+def fit_channels(steps: Table, kinds: dict[str, str]) -> list[Number | Label]:
+    return [
+        Number.fit(steps, column) if kind == "number" else Label.fit(steps, column, MOST_STEP_LABELS)
+        for column, kind in kinds.items()
+    ]
+
+
+def encode_channels(channels: list[Number | Label], steps: Table, lengths: np.ndarray) -> np.ndarray:
+    """The frames of a table with one row a step, whose sequences have these `lengths`."""
+    row_starts = np.repeat(np.cumsum(lengths) - lengths, lengths)
+    blocks = []
+    for channel in channels:
+        if isinstance(channel, Label):
+            blocks.append(channel.entries(steps).dense())
+            continue
+        values = channel.standardised(steps)
+        missing = np.isnan(values)
+        last_known = np.maximum.accumulate(np.where(missing, row_starts, np.arange(len(values))))
+        blocks.append(channel.channels(values[last_known], missing).astype(np.float32))
+    return np.hstack(blocks)
 
 
 def _unnamed_channels(table: Table) -> int:

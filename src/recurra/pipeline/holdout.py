@@ -12,6 +12,7 @@ from recurra.features.numbers import Number
 from recurra.features.schema import Field, Texts
 from recurra.notes import note, warn
 
+FLATTERED = "The --init-from model has trained on these rows, so the score flatters it. Give new ones as --valid."
 _FEWEST_NEW_ROWS = 10
 
 
@@ -41,15 +42,19 @@ def hold_out(
     table: Table, hashes: np.ndarray, fields: list[Field], seen: np.ndarray, seed: int
 ) -> tuple[np.ndarray, np.ndarray]:
     """Training and validation row numbers. `seen` holds the low half of each hash that a parent model trained on."""
+    return split_unseen(hashes, _strata(table, fields), seen, seed)
+
+
+def split_unseen(hashes: np.ndarray, strata: np.ndarray, seen: np.ndarray, seed: int) -> tuple[np.ndarray, np.ndarray]:
     rows = np.flatnonzero(~np.isin(hashes.astype(np.uint32), seen))
-    if len(rows) < len(table):
+    if len(rows) < len(hashes):
         if len(np.unique(hashes[rows])) < _FEWEST_NEW_ROWS:
-            warn("The --init-from model has trained on these rows, so the score flatters it. Give new ones as --valid.")
-            rows = np.arange(len(table))
+            warn(FLATTERED)
+            rows = np.arange(len(hashes))
         else:
-            note(f"The --init-from model has seen {len(table) - len(rows):,} of the rows; validation uses the others.")
-    valid = rows[split_rows(hashes[rows], _strata(table, fields)[rows], seed)[1]]
-    return np.delete(np.arange(len(table)), valid), valid
+            note(f"The --init-from model has seen {len(hashes) - len(rows):,} of the rows; validation uses the others.")
+    valid = rows[split_rows(hashes[rows], strata[rows], seed)[1]]
+    return np.delete(np.arange(len(hashes)), valid), valid
 
 
 def _strata(table: Table, fields: list[Field]) -> np.ndarray:

@@ -1,0 +1,180 @@
+"""Text that comes as tokens. A step is a token's id, the ids of what it looks like, and its spelling."""
+
+import re
+import unicodedata
+import zlib
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Self
+
+import numpy as np
+import polars as pl
+
+from recurra.batching import Encoded
+from recurra.data.steps import Steps
+from recurra.data.text import series_text
+from recurra.features.corpus import Corpus
+from recurra.features.hash_index import HashIndex
+from recurra.features.splitting import Splitter
+from recurra.features.text import Token
+from recurra.features.tokenizers import WordTokenizer
+from recurra.sequences import Ragged
+from recurra.stored import stored
+
+SPELLED_LETTERS, PIECES = 14, 4
+CONTEXT = 2  # earlier tokens that a step's n-grams reach back to
+
+_MOST_NGRAMS, _MOST_LETTERS = 300_000, 2000
+_AFFIXES = (1, 2, 3, 4)
+_FIRST_SYLLABLE, _SYLLABLE_COUNT, _FINALS = 0xAC00, 11_172, 28
+_MIX = np.uint64(0x9E3779B97F4A7C15)
+
+
+@dataclass(frozen=True)
+class Tokens:
+    """Sentences. Most tokens repeat, so features are worked out for each distinct one."""
+
+    distinct: list[str]
+    ids: Ragged  # places in `distinct`
+
+    @classmethod
+    def of(cls, tokens: pl.Series, lengths: np.ndarray) -> Self:
+        plain = series_text(tokens).cast(pl.String).str.normalize("NFC").str.strip_chars().replace("", None)
+        plain = plain.fill_null(" ")
+        distinct = plain.unique(maintain_order=True)
+        ids = plain.cast(pl.Enum(distinct)).to_physical().cast(pl.Int64).to_numpy()
+        return cls(distinct.to_list(), Ragged.from_lengths(ids, lengths))
+
+    @classmethod
+    def read(cls, steps: Steps, column: str) -> Self:
+        return cls.of(steps.table.frame[column], steps.lengths)
+
+    @cached_property
+    def counts(self) -> Counter[str]:
+        return Counter(dict(zip(self.distinct, np.bincount(self.ids.values).tolist(), strict=True)))
+
+    @cached_property
+    def checksums(self) -> np.ndarray:
+        """A stable hash of each step's token."""
+        return _checksums(self.distinct)[self.ids.values]
+
+    def in_order(self) -> list[str]:
+        return [self.distinct[index] for index in self.ids.values.tolist()]
+
+
+@stored("tokens")
+@dataclass(frozen=True)
+class TokenInput:
+    column: str
+    splitter: Splitter
+    tokenizer: WordTokenizer
+    ngrams: HashIndex | None
+    letters: str  # the alphabet of spellings; empty where tokens are not spelled
+    pretrained: WordTokenizer | None  # the pieces that have a pretrained vector
+
+    @classmethod
+    def fit(cls, column: str, tokens: Tokens, size: int, pretrained: WordTokenizer | None, *, plain: bool) -> Self:
+        """A `plain` input is one id a step."""
+        splitter = Splitter.fit(tokens.in_order())
+        # Words seen once stay out, so that the unknown word is trained. On a few lines that would leave nothing.
+        least = 2 if len(tokens.ids.values) > 1000 else 1
+        words = [word for word, count in tokens.counts.most_common(size - 2) if count >= least]
+        ngrams, letters = None, ""
+        if not plain:
+            hashes = _hashes(tokens, np.zeros(CONTEXT, np.uint32), characters=splitter.characters)
+            ngrams, _ = HashIndex.fit(hashes[hashes > 0], min_count=2, max_size=_MOST_NGRAMS)
+        if not plain and not splitter.characters:
+            used = Counter(unicodedata.normalize("NFD", "".join(tokens.distinct)))
+            letters = "".join(letter for letter, count in used.most_common(_MOST_LETTERS) if count >= least)
+        return cls(column, splitter, WordTokenizer(words, split_symbols=False), ngrams, letters, pretrained)
+
+    @property
+    def table_size(self) -> int:
+        """Rows of the embedding: the tokens, then the n-grams."""
+        return len(self.tokenizer.pieces) + (len(self.ngrams) if self.ngrams else 0)
+
+    def tokenize(self, text: str) -> list[Token]:
+        tokens, spans = self.splitter.split(text)
+        return [Token(self._word_ids.get(token, 1), *span) for token, span in zip(tokens, spans, strict=True)]
+
+    def encode(self, tokens: Tokens, before: np.ndarray | None = None) -> Encoded:
+        """`before` holds the checksums of the `CONTEXT` tokens that the sentences continue, the latest last."""
+        ids, which = tokens.ids, tokens.ids.values
+        slots = [np.array([self._word_ids.get(token, 1) for token in tokens.distinct], np.int32)[which, None]]
+        if self.ngrams is not None:
+            before = np.zeros(CONTEXT, np.uint32) if before is None else before
+            hashes = _hashes(tokens, before, characters=self.splitter.characters)
+            found = self.ngrams.lookup(hashes)
+            slots.append((found + (len(self.tokenizer.pieces) - 1)) * ((hashes > 0) & (found > 0)))
+        columns = {"tokens": ids.with_values(np.hstack(slots))}
+        if self.letters:
+            columns["spellings"] = ids.with_values(_padded(map(self._spell, tokens.distinct), SPELLED_LETTERS)[which])
+        if self.pretrained:
+            pieces = (self.pretrained.split_word(token[:100]) for token in tokens.distinct)
+            known = ([piece[0] for piece in parts[:PIECES]] for parts in pieces)
+            columns["pieces"] = ids.with_values(_padded(known, PIECES)[which])
+        return Encoded(columns)
+
+    def _spell(self, token: str) -> list[int]:
+        """Hangul is spelled in its letters, not in syllables. A long token keeps its start and its end."""
+        letters = unicodedata.normalize("NFD", token)
+        if len(letters) > SPELLED_LETTERS:
+            letters = letters[: SPELLED_LETTERS // 3] + letters[SPELLED_LETTERS // 3 - SPELLED_LETTERS :]
+        return [self._letter_ids.get(letter, 1) for letter in letters]
+
+    @cached_property
+    def _word_ids(self) -> dict[str, int]:
+        return {word: index for index, word in enumerate(self.tokenizer.words, start=2)}
+
+    @cached_property
+    def _letter_ids(self) -> dict[str, int]:
+        return {letter: index for index, letter in enumerate(self.letters, start=2)}
+
+
+def _padded(rows: Iterable[list[int]], width: int) -> np.ndarray:
+    return np.array([row + [0] * (width - len(row)) for row in rows], np.int32).reshape(-1, width)
+
+
+def _checksums(texts: Iterable[str], salt: int = 0) -> np.ndarray:
+    return np.array([zlib.crc32(text.encode(), salt) for text in texts], np.uint32)
+
+
+def _hashes(tokens: Tokens, before: np.ndarray, *, characters: bool) -> np.ndarray:
+    """[steps, kinds of n-gram], with 0 where a step has none. None reaches past its own token."""
+    own = _looks(tokens.distinct, affixes=not characters)[tokens.ids.values]
+    if not characters:
+        return own
+    positions = np.arange(len(own)) - np.repeat(tokens.ids.offsets[:-1], tokens.ids.lengths)
+    mixed, phrases = tokens.checksums.astype(np.uint64), []
+    for back in range(1, CONTEXT + 1):
+        earlier = np.where(positions >= back, np.roll(tokens.checksums, back), before[np.minimum(positions - back, -1)])
+        mixed = (mixed * _MIX + earlier) * _MIX
+        phrases.append((mixed >> np.uint64(32)).astype(np.uint32))
+    return np.column_stack([own, *phrases])
+
+
+def _looks(tokens: Sequence[str], *, affixes: bool) -> np.ndarray:
+    corpus = Corpus(tokens)
+    starts = corpus.row_starts + 1
+    sizes = np.array([len(token) for token in tokens], np.int64)
+    ends = starts + sizes
+    # A last Hangul syllable's final consonant is often an ending of its own, as in 가, 간, 갈 and 갔.
+    place = corpus.codes[ends - 1] - np.uint32(_FIRST_SYLLABLE)  # wraps round below the first
+    final, is_hangul = place % _FINALS, place < _SYLLABLE_COUNT
+    kinds = [
+        _checksums(map(_shape, tokens), salt=1),
+        corpus.hashes(starts, ends, salt=2),
+        corpus.hashes(starts, ends - 1, salt=corpus.codes[ends - 1] - final) * is_hangul,
+        corpus.hashes(ends, ends, salt=100 + final) * is_hangul,
+    ]
+    for size in _AFFIXES if affixes else ():
+        kinds.append(corpus.hashes(starts, np.minimum(starts + size, ends), salt=3) * (sizes >= size))
+        kinds.append(corpus.hashes(np.maximum(ends - size, starts), ends, salt=4) * (sizes >= size))
+    return np.column_stack(kinds)
+
+
+def _shape(token: str) -> str:
+    """`McDonald's` is `LuLlLuLlLlPoLl`: its characters' categories, no more than two in a row."""
+    return re.sub(r"(..)\1{2,}", r"\1\1", "".join(map(unicodedata.category, token[:40])))

@@ -1,0 +1,114 @@
+"""Sensors as frames for a causal model: each row's values, and how they stand against their own recent past.
+
+Levels drift from day to day and differ between machines. A change against a running mean means the same on all of them.
+"""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from functools import cached_property
+from numbers import Real
+from typing import Any, Self
+
+import numpy as np
+
+from recurra.data.reading import read_table
+from recurra.data.steps import Steps
+from recurra.features.labels import Label
+from recurra.features.numbers import Number, squash
+from recurra.features.series import encode_channels, fit_channels
+from recurra.stored import stored
+
+SPANS = (4, 16, 64, 256)  # steps that the running means remember
+_MOST_VALUES = 200_000_000
+# A block's closed form divides by a decay to this power, which float64 must hold.
+_BLOCK = 512
+Memory = dict[str, np.ndarray]
+
+
+@stored("trends")
+@dataclass(frozen=True)
+class TrendInput:
+    """A frame is the channels, then for each span a trend of each number: a running mean less the next slower one."""
+
+    channels: list[Number | Label]
+    spans: list[int]
+    scales: np.ndarray  # each trend's size in training
+
+    @classmethod
+    def fit(cls, steps: Steps, kinds: dict[str, str], *, plain: bool) -> Self:
+        """A `plain` input has no trends."""
+        spans = [] if plain else [span for span in SPANS if span <= np.median(steps.lengths)]
+        spans = spans[: _MOST_VALUES // (len(steps.table) * len(kinds))]
+        numbers = list(kinds.values()).count("number")
+        unscaled = cls(fit_channels(steps.table, kinds), spans, np.ones(len(spans) * numbers, np.float32))
+        sizes = np.sqrt(np.square(unscaled.encode(steps)[:, unscaled.level_width :]).mean(axis=0, dtype=np.float64))
+        return replace(unscaled, scales=np.where(sizes > 1e-6, sizes, 1).astype(np.float32))
+
+    @property
+    def kinds(self) -> dict[str, str]:
+        return {channel.column: channel.kind for channel in self.channels}
+
+    @property
+    def level_width(self) -> int:
+        return sum(channel.input_width for channel in self.channels)
+
+    @property
+    def width(self) -> int:
+        return self.level_width + len(self.scales)
+
+    @cached_property
+    def number_places(self) -> np.ndarray:
+        """Where a frame has each number's level."""
+        firsts = np.cumsum([0, *(channel.input_width for channel in self.channels)])[:-1]
+        return firsts[[isinstance(channel, Number) for channel in self.channels]]
+
+    def encode(self, steps: Steps) -> np.ndarray:
+        """[steps, width]. No frame depends on a later step."""
+        levels = encode_channels(self.channels, steps.table, steps.lengths)
+        frames = np.empty((len(levels), self.width), np.float32)
+        frames[:, : self.level_width] = levels
+        if len(self.scales):
+            values = levels[:, self.number_places]
+            for start, end in zip(steps.starts.tolist(), (steps.starts + steps.lengths).tolist(), strict=True):
+                memory = self.first_memory()
+                for first in range(start, end, _BLOCK):
+                    block = slice(first, min(first + _BLOCK, end))
+                    frames[block, self.level_width :] = self._trends(values[block], memory)
+        return frames
+
+    def first_memory(self) -> Memory:
+        numbers = len(self.number_places)
+        return {"known": np.zeros(numbers), "sums": np.zeros((len(self.spans), numbers + 1))}
+
+    def encode_next(self, row: Mapping[str, Any], memory: Memory) -> np.ndarray:
+        """The frame that `encode` gives a row after those that left this `memory`, which is updated."""
+        blocks, numbers = [], []
+        for channel in self.channels:
+            value = row[channel.column]
+            if isinstance(channel, Label):
+                blocks.append(channel.entries(read_table({channel.column: [value]})).dense()[0])
+                continue
+            if isinstance(value, Real) and not math.isinf(value):
+                numbers.append((float(value) - channel.mean) / channel.scale)
+            else:
+                numbers.append(channel.standardised(read_table({channel.column: [value]}))[0])
+            blocks.append([0.0, math.isnan(numbers[-1])][: channel.input_width])
+        levels = np.concatenate(blocks).astype(np.float32)
+        memory["known"] = np.where(np.isnan(numbers), memory["known"], numbers)
+        levels[self.number_places] = squash(memory["known"])
+        return np.concatenate([levels, self._trends(levels[None, self.number_places], memory)[0]], dtype=np.float32)
+
+    def _trends(self, values: np.ndarray, memory: Memory) -> np.ndarray:
+        """For a sequence's next steps, [steps, numbers]."""
+        # Beside the values, a column of ones sums the weights, so a mean is right from the first step on.
+        terms = np.column_stack([values, np.ones(len(values))])[:, None]
+        fades = self._fades[: len(values)]
+        sums = fades * (memory["sums"] + np.cumsum(terms / fades, axis=0))
+        memory["sums"] = sums[-1]
+        means = np.concatenate([values[:, None], sums[..., :-1] / sums[..., -1:]], axis=1)
+        return squash((means[:, :-1] - means[:, 1:]).reshape(len(values), -1) / self.scales)
+
+    @cached_property
+    def _fades(self) -> np.ndarray:
+        return ((1 - 1 / np.array(self.spans)) ** np.arange(1, _BLOCK + 1)[:, None])[..., None]

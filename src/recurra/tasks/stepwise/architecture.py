@@ -1,0 +1,37 @@
+"""The sizes and choices that a stepwise network is built from."""
+
+from dataclasses import dataclass, field
+
+from recurra.settings import Cell, Merge
+from recurra.stored import stored
+
+
+@stored("stepwise_architecture")
+@dataclass(frozen=True, kw_only=True)
+class StepwiseArchitecture:
+    cell: Cell
+    hidden_size: int
+    layers: int
+    embedding_size: int
+    bidirectional: bool
+    merge: Merge
+    dropout: float
+    recurrent_dropout: float
+    token_dropout: float  # of a series, the share of a frame's values
+    ngram_dropout: float
+    speller_size: int
+    output_width: int
+
+    # A network reads either frames or tokens.
+    frame_width: int = 0
+    table_size: int = 0
+    letters: int = 0
+    vector_count: int = 0
+    vector_width: int = 0
+    slots: list[int] = field(default_factory=list)  # ids a step in `tokens`, `spellings` and `pieces`
+
+    @property
+    def name(self) -> str:
+        """As in "2 x BiGRU 64"."""
+        layer = f"{'Bi' * self.bidirectional}{self.cell.upper()} {self.hidden_size}"
+        return layer if self.layers == 1 else f"{self.layers} x {layer}"
