@@ -22,6 +22,7 @@ from recurra.data.files import (
     open_file,
     open_text,
 )
+from recurra.data.lines import is_plain_text, read_lines
 from recurra.data.options import ReadOptions
 from recurra.data.records import from_columns, from_dicts, from_pandas, read_json
 from recurra.data.sheets import read_workbook
@@ -181,6 +182,8 @@ def _read_text_file(file: File, text: IO[str], options: ReadOptions) -> Iterator
     check_line_lengths(file)
     if options.conll and (dialect := find_dialect(file, text)):
         return read_conll(file, text, dialect, options)
+    if options.lines and is_plain_text(file, start, options):
+        return read_lines(file, text, options.lines)
     if file.suffix == ".ts" or re.search(r"^@problemname \S+\s+@", start, re.IGNORECASE | re.MULTILINE):
         _refuse(options, file.name, "columns")
         return read_ts(file, text)

@@ -26,7 +26,7 @@ class Speller(torch.nn.Module):
         super().__init__()
         self.embedding = StepEmbedding(letters, _LETTER_WIDTH, std=0.5)
         self.recurrent = GRU(_LETTER_WIDTH, hidden_size, batch_first=True, bidirectional=True)
-        self.project = torch.nn.Linear(2 * hidden_size, width, bias=False)
+        self.project = wide.Linear(2 * hidden_size, width, bias=False)
 
     def forward(self, spellings: Tensor) -> Tensor:
         words = spellings.flatten(0, 1)
@@ -41,7 +41,7 @@ class StepwiseNetwork(torch.nn.Module):
         super().__init__()
         self.architecture, width = architecture, architecture.embedding_size
         if architecture.frame_width:
-            self.project = torch.nn.Linear(architecture.frame_width, width)
+            self.project = wide.Linear(architecture.frame_width, width)
             self.linear = torch.nn.Linear(architecture.frame_width, architecture.output_width).requires_grad_(False)
         else:
             self.embedding = StepEmbedding(
@@ -55,7 +55,7 @@ class StepwiseNetwork(torch.nn.Module):
             self.speller = Speller(architecture.letters, architecture.speller_size, width)
         if architecture.vector_count:
             self.vectors = StepEmbedding(architecture.vector_count, architecture.vector_width, std=0.0)
-            self.project = torch.nn.Linear(architecture.vector_width, width, bias=False)
+            self.project = wide.Linear(architecture.vector_width, width, bias=False)
         self.recurrent = LAYERS[architecture.cell](
             width,
             architecture.hidden_size,
@@ -66,7 +66,7 @@ class StepwiseNetwork(torch.nn.Module):
             recurrent_dropout=architecture.recurrent_dropout,
         )
         directions = 2 if architecture.bidirectional and architecture.merge == "concat" else 1
-        self.head = torch.nn.Linear(directions * architecture.hidden_size, architecture.output_width)
+        self.head = wide.Linear(directions * architecture.hidden_size, architecture.output_width)
 
     def forward(self, batch: Batch) -> dict[str, Tensor]:
         """Raw outputs, [batch, time, outputs], of the network and, for frames, of the linear model."""
@@ -107,7 +107,7 @@ class StepwiseNetwork(torch.nn.Module):
         outputs, last = self.recurrent(self._dropped(steps, architecture.dropout), first, lengths=lengths)
         if architecture.bidirectional and architecture.merge == "sum":
             outputs = outputs[..., : architecture.hidden_size] + outputs[..., architecture.hidden_size :]
-        outputs = wide.linear(self._dropped(outputs, architecture.dropout), self.head.weight, self.head.bias)
+        outputs = self.head(self._dropped(outputs, architecture.dropout))
         parts = last if architecture.cell == "lstm" else (last,)
         return outputs, {name: part.transpose(0, 1) for name, part in zip(("h", "c"), parts, strict=False)}
 

@@ -123,7 +123,8 @@ class TextTagger(Task):
         return TextStream(self, engine)
 
     def _read(self, data: Any, settings: Settings, *also: str) -> Iterator[Table]:
-        options = replace(reading_options(settings, (self.inputs.column, *also)), conll=True)
+        options = reading_options(settings, (self.inputs.column, *also))
+        options = replace(options, conll=True, lines=None if also else self.inputs.column)
         if self.group:
             return iter([read_table(named_lists(data), options)])
         return read_chunks(named_lists(data), options, _CHUNK_SENTENCES)
