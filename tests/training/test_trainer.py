@@ -3,6 +3,7 @@ import math
 import pytest
 import torch
 from torch.testing import assert_close
+from toy_training import classifier
 
 import recurra
 from recurra import nn
@@ -103,6 +104,11 @@ def test_a_plateau_stops_the_run_and_the_best_weights_stay():
     losses = [record["valid_loss"] for record in history]
     assert len(losses) == losses.index(min(losses)) + 1 + 2 + 1
     assert sum(mse(module(x), y).item() for x, y in valid) / len(valid) == pytest.approx(min(losses))
+
+
+def test_with_no_score_the_latest_epoch_wins_and_the_figures_are_kept():
+    state = classifier(validate=lambda: (None, {"valid_loss": 9.0}), validate_first=True, rows=8).run()
+    assert (state.best_epoch, state.history[-1]["valid_loss"]) == (3, 9.0)
 
 
 def test_a_loss_that_is_not_finite_stops_the_run_and_says_so(capsys):

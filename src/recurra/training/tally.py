@@ -7,8 +7,8 @@ from recurra.training.clock import now
 
 
 class Tally:
-    def __init__(self, clip: float, steps_before: int) -> None:
-        self._clip, self._started = clip, now()
+    def __init__(self, clip: float, unit: str, steps_before: int) -> None:
+        self._clip, self._unit, self._started = clip, unit, now()
         self._total = self._count = self._norms = 0.0
         self._steps = self._clipped = 0
         self.last_step = steps_before  # the sums end at the first step that is not finite
@@ -33,7 +33,7 @@ class Tally:
 
     @property
     def speed(self) -> str:
-        return f"{self._count / max(now() - self._started, 1e-9):,.0f} examples/s"
+        return f"{self._count / max(now() - self._started, 1e-9):,.0f} {self._unit}/s"
 
     def record(self) -> dict[str, float]:
         steps = self._steps or 1

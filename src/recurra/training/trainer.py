@@ -23,8 +23,8 @@ from recurra.training.state import Checkpoint, State, Weights
 from recurra.training.step import DeviceStep, Loss, Step
 from recurra.training.tally import Tally
 
-# () -> a score to minimise, and named figures for the history.
-Validate = Callable[[], tuple[float, dict[str, float]]]
+# () -> a score to minimise, and named figures for the history. With no score, the latest epoch wins.
+Validate = Callable[[], tuple[float | None, dict[str, float]]]
 
 _SECONDS_BETWEEN_LOOKS = 0.2
 _SECONDS_BETWEEN_CHECKS = 0.1
@@ -48,6 +48,7 @@ class Regimen:
     paces: Mapping[str, Pace] = field(default_factory=dict)
     seed: int = 0
     precision: str = "float32"
+    unit: str = "examples"  # what the loss counts
 
 
 @dataclass(kw_only=True)
@@ -156,7 +157,8 @@ class Trainer:
             return
         speed = tally.speed
         record = {"epoch": state.epoch, "step": state.step, "rate": state.plan.rate(state.step - 1)} | tally.record()
-        score, figures = self._validate(self.validate) if self.validate else (-float(state.epoch), {})
+        score, figures = self._validate(self.validate) if self.validate else (None, {})
+        score = -float(state.epoch) if score is None else score
         record |= figures | {"seconds": self._earlier_seconds + now() - self._started}
         state.history.append(record)
         if math.isfinite(score) and (state.best_score is None or score <= state.best_score):
@@ -168,7 +170,7 @@ class Trainer:
 
     def _take_steps(self, step: Step, batches: Iterable[Any], shown: Display) -> Tally:
         state, carry, stop = self._state, None, False
-        tally, unread, next_check = Tally(self.regimen.clip, state.step), [], state.step
+        tally, unread, next_check = Tally(self.regimen.clip, self.regimen.unit, state.step), [], state.step
         self._next_look = now() + _SECONDS_BETWEEN_LOOKS
         for batch in batches:
             figures, carry = step.take(self._own_part(batch), carry, state.step, state.plan.rate(state.step))
@@ -234,7 +236,7 @@ class Trainer:
             state.plan.end_at(state.last_step, state.step)
             state.finished = self.regimen.constant_rate
 
-    def _validate(self, validate: Validate) -> tuple[float, dict[str, float]]:
+    def _validate(self, validate: Validate) -> tuple[float | None, dict[str, float]]:
         started = now()
         self.module.eval()
         with torch.no_grad():
