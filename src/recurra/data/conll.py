@@ -1,10 +1,10 @@
-"""CoNLL and CoNLL-U: a token a line, and a blank line after each sentence. A sentence is a row, and its cells are lists."""
+"""CoNLL and CoNLL-U: a token a line, a blank line after each sentence. A sentence is a row of lists."""
 
 import re
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, replace
-from itertools import islice
+from itertools import islice, pairwise
 from typing import IO
 
 import polars as pl
@@ -78,7 +78,7 @@ def find_dialect(file: File, text: IO[str]) -> Dialect | None:
         return replace(dialect, width=width, universal=True)
     numbered = counted and (width > 2 or not _mostly(_ENTITY_TAG, columns[1]))
     named = bool(_SUFFIXES.fullmatch(file.suffix))
-    has_breaks = any(before.strip() and not line.strip() for before, line in zip(plain, plain[1:-1], strict=False))
+    has_breaks = any(before.strip() and not line.strip() for before, line in pairwise(plain[:-1]))
     tagged = width > 1 and _mostly(_ENTITY_TAG, columns[-1])
     if not named:
         measured = any(_mostly(_NUMBER, column) for column in columns[numbered : max(1, width - 1)])

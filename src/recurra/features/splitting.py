@@ -14,7 +14,9 @@ from recurra.stored import stored
 
 Span = tuple[int, int]
 
-_ADDRESS = re.compile(r"(?:https?://|www\.)[!-~]*[A-Za-z0-9/=#]|[\w.+-]{1,64}@[A-Za-z0-9-]+(?:\.[A-Za-z0-9-]+)+", re.ASCII)
+_ADDRESS = re.compile(
+    r"(?:https?://|www\.)[!-~]*[A-Za-z0-9/=#]|[\w.+-]{1,64}@[A-Za-z0-9-]+(?:\.[A-Za-z0-9-]+)+", re.ASCII
+)
 # Over a text whose letters are `a`, digits 0, accents and skin tones `j`, and zero-width joiners `z`.
 _PIECE = re.compile(r"(?:0[.,:/](?=0)|[a0]['’_](?=[a0])|[a0][jz]*)+|(\S)(?:\1|j|z\S?)*")
 _CLITIC = re.compile(r"(?i)(?<=\w)(?:n['’]t|['’](?:s|re|ve|ll|d|m))$")

@@ -126,7 +126,9 @@ class StepwiseNetwork(torch.nn.Module):
         return batch | {"tokens.lengths": lengths}
 
     def _outputs(self, outputs: Tensor, batch: Batch) -> dict[str, Tensor]:
-        return {"network": outputs} | ({"linear": self.linear(batch["frames"])} if self.architecture.frame_width else {})
+        return {"network": outputs} | (
+            {"linear": self.linear(batch["frames"])} if self.architecture.frame_width else {}
+        )
 
     def _dropped(self, x: Tensor, rate: float, *, each_step: bool = True) -> Tensor:
         if not self.training or not rate:

@@ -58,6 +58,10 @@ class SeriesTagger(Task):
         return {field.column: field.kind for field in self.fields}
 
     @property
+    def output_names(self) -> dict[str, list[str]]:
+        return {field.column: output_names(field) for field in self.fields}
+
+    @property
     def options(self) -> tuple[str, ...]:
         return ("threshold", *["all_probs"] * ("label" in self.target_kinds.values()))
 
@@ -130,7 +134,7 @@ class SeriesStream(Stream):
         frame = self._task.inputs.encode_next(self._named(x), self._memory)
         outputs, self._state = self._engine.step(self._batch(frame), self._state)
         raws = by_target(self._fields, {name: values[0] for name, values in outputs.items()})
-        predicted = {}
+        predicted: dict[str, Any] = {}
         for target, raw in zip(self._task.targets, raws, strict=True):
             columns = target.field.output(*target.model.apply(target.field, raw), all_probs=False)
             predicted |= {column.name: column[0] for column in columns}
@@ -141,7 +145,7 @@ class SeriesStream(Stream):
             keys = list(x.keys())
             found = {name: find_name(name, keys) for name in self._columns}
             if missing := [name for name, own in found.items() if own is None]:
-                raise DataError(f"This step has no {listing(missing)}. Give every input, with None for a missing value.")
+                raise DataError(f"This step has no {listing(missing)}. Give every input; None is a missing value.")
             return {name: x[own] for name, own in found.items()}
         values = np.asarray(x, object).ravel()
         if len(values) != len(self._columns):
@@ -151,6 +155,13 @@ class SeriesStream(Stream):
     @staticmethod
     def _batch(frame: np.ndarray) -> Arrays:
         return {"frames": frame[None, None], "frames.lengths": np.ones(1, np.int64)}
+
+
+def output_names(field: Field) -> list[str]:
+    """What each of a target's outputs means."""
+    if isinstance(field, Number):
+        return [f"{field.mean} + {field.scale}"]
+    return field.classes if field.loss == "softmax" else [" < ".join(field.classes)]
 
 
 def named_steps(data: Any) -> Any:

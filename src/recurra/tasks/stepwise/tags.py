@@ -8,9 +8,9 @@ import numpy as np
 import polars as pl
 
 from recurra.data.steps import Steps
+from recurra.decoding.schemes import Scheme
 from recurra.decoding.tags import decode
 from recurra.features.labels import Label, each_probability, label_ids, read_labels, rounded
-from recurra.features.schemes import Scheme
 from recurra.features.tokens import Tokens
 from recurra.features.truth import Truth
 from recurra.scoring.entities import entity_scores, find_entities
@@ -145,7 +145,9 @@ class Tags:
             "baselines": {"most_frequent_tag": baseline},
         }
         if self.scheme:
-            by_type = entity_scores(find_entities(truth, firsts), find_entities(predicted.set(~present, None), firsts))[1]
+            by_type = entity_scores(find_entities(truth, firsts), find_entities(predicted.set(~present, None), firsts))[
+                1
+            ]
             rows = [{"type": name, **scores} for name, scores in by_type.items()]
             return report | {"entities": by_type, "tables": {"Each type of entity": rows} if rows else {}}
         ids = (label_ids(tags.filter(present), self.field.classes) for tags in (predicted, truth))
@@ -158,8 +160,8 @@ class Tags:
         if self.scheme:
             entities = find_entities(truth, firsts), find_entities(predicted.set(~present, None), firsts)
             return entity_scores(*entities)[0] | scores
-        ids = (label_ids(tags.filter(present), self.field.classes) for tags in (truth, predicted))
-        return scores | {"macro_f1": Counts.of_labels(*ids, classes=self.width + 1).macro_f1}
+        true, said = (label_ids(tags.filter(present), self.field.classes) for tags in (truth, predicted))
+        return scores | {"macro_f1": Counts.of_labels(true, said, self.width + 1).macro_f1}
 
     @cached_property
     def _written(self) -> tuple[list[str], np.ndarray]:

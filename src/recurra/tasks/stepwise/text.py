@@ -64,6 +64,10 @@ class TextTagger(Task):
         return {target.column: "label" for target in self.targets}
 
     @property
+    def output_names(self) -> dict[str, list[str]]:
+        return {target.column: target.output_names for target in self.targets}
+
+    @property
     def options(self) -> tuple[str, ...]:
         return ("all_probs",)
 
@@ -162,7 +166,9 @@ class TextTagger(Task):
         chances, tokens = probabilities.to_numpy(), series_text(steps.table.frame[self.inputs.column])
         words, between = tokens.fill_null(" ").to_list(), "" if self.inputs.splitter.characters else " "
         found = []
-        for owner, start, end, kind in zip(owners.tolist(), starts.tolist(), ends.tolist(), types.tolist(), strict=True):
+        for owner, start, end, kind in zip(
+            owners.tolist(), starts.tolist(), ends.tolist(), types.tolist(), strict=True
+        ):
             first, last = start - int(steps.starts[owner]), end - int(steps.starts[owner])
             if sentences.texts is None or sentences.spans is None:
                 text = between.join(words[start:end])
@@ -176,7 +182,10 @@ class TextTagger(Task):
 
     def _as_conll(self, sentences: Sentences, engine: Engine) -> Iterator[str]:
         steps = sentences.steps
-        tags = [steps.lists(target.spell(decided).alias(target.column)) for target, _, decided in self._decide(steps, engine)]
+        tags = [
+            steps.lists(target.spell(decided).alias(target.column))
+            for target, _, decided in self._decide(steps, engine)
+        ]
         if is_conll(sentences.given):
             return annotated(sentences.given, pl.DataFrame(tags))
         tokens = series_text(steps.table.frame[self.inputs.column]).fill_null(" ").str.replace_all(r"\s", " ")
@@ -198,7 +207,7 @@ class TextStream(Stream):
         batch = task.inputs.encode(token, memory["before"]).batch(np.arange(1))
         outputs, self._state = self._engine.step(batch, self._state)
         memory["before"] = np.append(memory["before"][1:], token.checksums)
-        predicted = {}
+        predicted: dict[str, Any] = {}
         for index, logits in enumerate(by_tags(task.targets, outputs["network"][0])):
             target, before = task.targets[index], memory["states"][index]
             decided = logits.argmax(axis=1)

@@ -1,0 +1,152 @@
+"""Training for the many-to-many shape."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import torch
+
+from recurra.batching import Encoded
+from recurra.engines.pytorch import TorchEngine, round_tables
+from recurra.model import Model
+from recurra.networks.stepwise import StepwiseNetwork
+from recurra.notes import note, quietly
+from recurra.pipeline.run import Run, Trained
+from recurra.pipeline.stepwise import recipe
+from recurra.pipeline.stepwise.batches import Head, StepLoss, batches_of, with_targets
+from recurra.pipeline.stepwise.examples import prepare
+from recurra.pipeline.stepwise.learner import Learner
+from recurra.pipeline.stepwise.series import SeriesLearner
+from recurra.pipeline.stepwise.text import TextLearner
+from recurra.tasks.stepwise.running import run_steps
+from recurra.training.clock import Deadline, now
+from recurra.training.devices import own_random_numbers
+from recurra.training.state import State
+from recurra.training.trainer import Trainer
+
+_SHARE_BEFORE_REFIT, _LEAST_SHARE_OF_STEPS = 0.46, 0.8
+
+
+def train(run: Run, data: Any, valid_data: Any) -> Trained:
+    recipe.check_options(run)
+    if valid_data is not None and run.settings.refit:
+        run.settings.refuse(["refit"], "with --valid, since every training row is used already")
+    examples = prepare(run, data, valid_data)
+    kind = TextLearner if examples.is_text else SeriesLearner
+    started = now()
+    learner: Learner = kind(run, examples, examples.train)
+    network, valid, choices = _new_network(run, learner), learner.encode(examples.valid), learner.choices
+    _describe(run, network, learner)
+    preparation = now() - started
+    if run.writer and not run.settings.resume:
+        run.writer.clear_resume_state()
+
+    deadline = run.training_deadline
+    # By default a second training is only worth it when the first is not left short of time.
+    refit = (
+        examples.everything is not None and choices.refit and (run.settings.refit or deadline.left > 8 * preparation)
+    )
+    first_deadline = deadline.earlier(preparation).share(_SHARE_BEFORE_REFIT) if refit else deadline
+    state = _train_network(run, choices, learner, network, valid, first_deadline)
+    targets, reports = learner.calibrate(run_steps(TorchEngine(network), valid, network.architecture))
+    if state.out_of_time:
+        note(f"The time limit left room for {state.step:,} steps, which ended in epoch {state.epoch}.")
+    facts = {"rows": len(examples.train.table), "epochs": state.epoch, "best_epoch": state.best_epoch, "refit": False}
+
+    if refit and examples.everything and state.best_epoch and run.interruption.signal_number is None:
+        rows = len(examples.everything.table)
+        note(
+            f"Training again on all {rows:,} {'tokens' if examples.is_text else 'rows'}, for {state.best_epoch} epochs."
+        )
+        with quietly(True):
+            again = kind(run, examples, examples.everything)
+            second = _new_network(run, again)
+            ended = _train_network(
+                run, replace(choices, epochs=state.best_epoch, patience=0), again, second, None, deadline
+            )
+        # Nothing validates the second network, so it must have run as planned, and nearly as long as the first.
+        sound = ended.finished and ended.best_epoch == ended.epoch
+        if sound and ended.step >= _LEAST_SHARE_OF_STEPS * state.history[state.best_epoch - 1]["step"]:
+            learner, network, facts = again, second, facts | {"rows": rows, "refit": True}
+        else:
+            note("The second training did not run its course, so the validated model is kept.")
+
+    validation = {"rows": int(examples.scored.sum()), "targets": reports}
+    return Trained(learner.task(targets, network), TorchEngine(network), state.history, validation, facts)
+
+
+@torch.no_grad()
+def _new_network(run: Run, learner: Learner) -> StepwiseNetwork:
+    bias = np.concatenate([head.bias for head in learner.heads])
+    with own_random_numbers(run.device):
+        torch.manual_seed(run.seed)
+        architecture = recipe.architecture(learner.choices, output_width=len(bias), **learner.sizes)
+        network = StepwiseNetwork(architecture, learner.choices.embedding_std)
+    network.head.bias.copy_(torch.from_numpy(bias))
+    if run.parent:
+        _inherit(network, learner.heads, run.parent)
+    learner.prime(network)
+    return network.to(run.device)
+
+
+def _inherit(network: StepwiseNetwork, heads: list[Head], parent: Model) -> None:
+    """Everything but the outputs, and of those the ones that mean the same in both models."""
+    weights = {name: torch.tensor(array).float() for name, array in parent.engine.weights().items()}
+    shared = {name: weight for name, weight in weights.items() if not name.startswith(("head.", "linear."))}
+    network.load_state_dict(shared, strict=False)
+    before = parent.task.output_names  # type: ignore[attr-defined]
+    # A lone target may have another column's name.
+    if len(before) == len(heads) == 1:
+        before = {heads[0].column: next(iter(before.values()))}
+    places = {key: place for place, key in enumerate((column, name) for column in before for name in before[column])}
+    for place, key in enumerate((head.column, name) for head in heads for name in head.names):
+        if key in places:
+            network.head.weight[place] = weights["head.weight"][places[key]]
+            network.head.bias[place] = weights["head.bias"][places[key]]
+
+
+def _train_network(
+    run: Run,
+    choices: recipe.Choices,
+    learner: Learner,
+    network: StepwiseNetwork,
+    valid: Encoded | None,
+    deadline: Deadline,
+) -> State:
+    def validate() -> tuple[float, dict[str, float]]:
+        assert valid is not None
+        outputs = run_steps(TorchEngine(network), valid, network.architecture)
+        return learner.judge(outputs) if np.isfinite(outputs["network"]).all() else (np.nan, {})
+
+    data = with_targets(learner.encoded, learner.heads, learner.truths)
+    state = Trainer(
+        module=network,
+        batches=batches_of(
+            data,
+            size=choices.batch_size,
+            window=choices.window,
+            causal=not choices.bidirectional,
+            seed=run.seed,
+            device=run.device,
+            vary=learner.vary if choices.level_noise or choices.noise else None,
+        ),
+        loss=StepLoss(network, learner.heads, choices.adversarial),
+        validate=validate if valid else None,
+        regimen=recipe.regimen(run, choices),
+        interruption=run.interruption,
+        deadline=deadline,
+        checkpoint=run.checkpoint("first" if valid else "refit", data),
+        validation_cost=valid.costs.sum() / learner.encoded.costs.sum() / 2 if valid else 0.0,
+        validate_first=run.parent is not None,
+        replayable=True,
+    ).run()
+    round_tables(network)
+    return state
+
+
+def _describe(run: Run, network: StepwiseNetwork, learner: Learner) -> None:
+    choices, architecture = learner.choices, network.architecture
+    weights = sum(weight.numel() for name, weight in network.named_parameters() if not name.startswith("linear."))
+    note(f"Network: {architecture.name}, {weights:,} weights" + ", causal" * (not architecture.bidirectional))
+    unit = f"windows of {choices.window}" if learner.encoded.longest > choices.window else "sequences"
+    note(f"Training: up to {choices.epochs} epochs, {choices.batch_size} {unit} a step, on {run.device}")

@@ -1,0 +1,152 @@
+"""Defaults that follow from what the data is like. An option that is given always wins."""
+
+import math
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from recurra.data.steps import Steps
+from recurra.errors import SettingsError
+from recurra.pipeline.run import Run
+from recurra.tasks.stepwise import SeriesTagger, TextTagger
+from recurra.tasks.stepwise.architecture import StepwiseArchitecture
+from recurra.training.optimizer import Pace
+from recurra.training.trainer import Regimen
+
+TEXT_OPTIONS = ("vocab_size", "vectors", "freeze_embeddings")
+SERIES_OPTIONS = ("ahead", "blend", "metric", "positive", "threshold")
+_SHAPE_OPTIONS = ("cell", "hidden_size", "layers", "embedding_size", "bidirectional", "merge")
+_FIXED_BY_A_PARENT = (*_SHAPE_OPTIONS, "vocab_size", "vectors", "recipe", "input", "ignore")
+# Steps, over all epochs, that keep training to about a minute on two cores.
+_TOKENS_TO_SPEND, _ROWS_TO_SPEND = 2_500_000, 1_200_000
+_FEW_TOKENS, _FEW_ROWS = 100_000, 100_000
+
+
+@dataclass(frozen=True, kw_only=True)
+class Choices:
+    """Fields that are named like an option take that option's value."""
+
+    cell: Any = "lstm"
+    hidden_size: int = 128
+    layers: int = 1
+    embedding_size: int = 128
+    bidirectional: bool = False
+    merge: Any = "concat"
+    speller_size: int = 48
+    dropout: float = 0.0
+    recurrent_dropout: float = 0.0
+    token_dropout: float = 0.0
+    ngram_dropout: float = 0.0
+    epochs: int = 5
+    patience: int = 0
+    batch_size: int = 32
+    window: int = 256
+    learning_rate: float = 1e-3
+    clip: float = 0.0
+    weight_decay: float = 0.0
+    embedding_std: float = 1.0
+    embedding_rate: float = 1.0  # times the learning rate
+    embedding_decay: float = 0.0
+    embedding_epsilon: float = 1e-8
+    vector_rate: float = 1.0
+    adversarial: float = 0.0  # the push on each input, as a share of its norm
+    level_noise: float = 0.0  # how far a window's levels are shifted, in standard deviations
+    noise: float = 0.0
+    blend: bool = False
+    refit: bool = False
+    precision: str = "float32"
+
+
+def check_options(run: Run) -> None:
+    run.allow_options(
+        *("target", "input", "ignore", "kind", "group", "time_column", "refit", "window"),
+        *(*_SHAPE_OPTIONS, *TEXT_OPTIONS, *SERIES_OPTIONS),
+    )
+    if run.parent and not isinstance(run.parent.task, TextTagger | SeriesTagger):
+        raise SettingsError(f"`tag` cannot start from a `{run.parent.record['task']}` model.")
+    if run.parent:
+        run.settings.refuse(_FIXED_BY_A_PARENT, "with --init-from, whose model fixes it")
+
+
+def for_text(run: Run, steps: Steps, *, in_time: bool) -> Choices:
+    """Tokens that come `in_time` are events, and are tagged causally."""
+    tokens = len(steps.table)
+    batch_tokens = np.clip(2 * math.sqrt(tokens), 32, 1024)
+    choices = Choices(
+        bidirectional=not in_time,
+        dropout=0.3,
+        token_dropout=0.25,
+        ngram_dropout=0.2,
+        epochs=int(np.clip(_TOKENS_TO_SPEND / tokens, 4, 20 if tokens > 10_000 else 40)),
+        batch_size=max(2, round(batch_tokens / min(steps.lengths.mean(), Choices.window))),
+        learning_rate=4e-3,
+        clip=1.0,
+        weight_decay=0.05,
+        embedding_std=0.1,
+        embedding_rate=2.0,
+        embedding_decay=0.1,
+        embedding_epsilon=1e-5,
+        vector_rate=0.1,
+        refit=tokens < _FEW_TOKENS,
+    )
+    return _settled(run, choices)
+
+
+def for_series(run: Run, steps: Steps) -> Choices:
+    rows, window = len(steps.table), max(64, 2 * (run.settings.ahead or 0))
+    batch_rows = np.clip(6 * math.sqrt(rows), 128, 8192)
+    choices = Choices(
+        cell="gru",
+        hidden_size=64,
+        embedding_size=64,
+        dropout=0.1,
+        token_dropout=0.05,
+        epochs=int(np.clip(min(_ROWS_TO_SPEND / rows, 800 * batch_rows / rows), 4, 100)),
+        batch_size=max(4, round(batch_rows / min(steps.lengths.mean(), run.settings.window or window))),
+        window=window,
+        learning_rate=4e-3,
+        clip=1.0,
+        weight_decay=0.05,
+        blend=True,
+        refit=rows < _FEW_ROWS,
+    )
+    return _settled(run, choices)
+
+
+def _settled(run: Run, choices: Choices) -> Choices:
+    settings = run.settings
+    if settings.recipe == "plain":
+        choices = Choices()
+    if parent := run.parent_task(TextTagger) or run.parent_task(SeriesTagger):
+        inherited = {name: getattr(parent.architecture, name) for name in _SHAPE_OPTIONS}
+        choices = replace(choices, **inherited, learning_rate=choices.learning_rate / 3, embedding_decay=0.0)
+    choices = replace(choices, **{name: value for name, value in settings.given().items() if hasattr(choices, name)})
+    if settings.dropout is not None:
+        tokens, ngrams = min(choices.token_dropout, choices.dropout), min(choices.ngram_dropout, choices.dropout)
+        choices = replace(choices, token_dropout=tokens, ngram_dropout=ngrams)
+    if not choices.bidirectional:
+        settings.refuse(["merge"], "to a network with one direction")
+    return choices
+
+
+def architecture(choices: Choices, **sizes: Any) -> StepwiseArchitecture:
+    shared = {name: value for name, value in vars(choices).items() if name in StepwiseArchitecture.__dataclass_fields__}
+    return StepwiseArchitecture(**shared, **sizes)
+
+
+def regimen(run: Run, choices: Choices) -> Regimen:
+    return Regimen(
+        epochs=choices.epochs,
+        learning_rate=choices.learning_rate,
+        weight_decay=choices.weight_decay,
+        clip=choices.clip,
+        patience=choices.patience,
+        constant_rate=run.settings.recipe == "plain",
+        paces={
+            "embedding.weight": Pace(choices.embedding_rate, choices.embedding_decay, choices.embedding_epsilon),
+            "vectors.weight": Pace(choices.vector_rate, 0.0, choices.embedding_epsilon),
+        },
+        seed=run.seed,
+        precision=choices.precision,
+    )
