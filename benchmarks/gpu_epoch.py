@@ -1,6 +1,6 @@
 """Whole training epochs on a GPU: Recurra's trainer beside the same network on `torch.nn`'s recurrent layers.
 
-    python benchmarks/gpu_epoch.py DATA_DIR [--rows N] [--precision bfloat16]
+    python benchmarks/gpu_epoch.py DATA_DIR [--sets nsmc multi30k] [--rows N] [--precision bfloat16]
 
 DATA_DIR is what `prepare.py` reads. Both sides get the same subwords, batches and precision. The peer is tuned: its
 batches are on the GPU beforehand, its lengths are on the host, its Adam is fused, and it never reads a loss. It runs
@@ -15,6 +15,7 @@ import lzma
 import os
 import time
 from collections.abc import Callable, Iterator
+from operator import itemgetter
 from pathlib import Path
 from typing import NamedTuple
 
@@ -23,10 +24,12 @@ import sentencepiece
 import torch
 from torch.nn.utils.rnn import pack_padded_sequence, pad_packed_sequence
 
-from recurra.architecture import Architecture
+from recurra.architecture import Architecture, DecoderArchitecture, TextEncoderLayout
 from recurra.batching import Encoded
+from recurra.networks.generative import GenerativeNetwork
 from recurra.networks.losses import summed_loss
 from recurra.networks.whole import WholeNetwork
+from recurra.nn.embedding import StepEmbedding
 from recurra.nn.layers import Recurrent
 from recurra.notes import quietly
 from recurra.sequences import Ragged
@@ -43,6 +46,7 @@ class Case(NamedTuple):
     data: Encoded
     network: torch.nn.Module
     loss: Callable  # (network, batch) -> total, count
+    packed: Callable  # batch -> the lengths of what its first recurrent layer reads
 
 
 def read_lines(path: Path) -> list[str]:
@@ -72,62 +76,98 @@ def nsmc(folder: Path, count: int | None) -> Iterator[Case]:
         absent = {"max_length": None, "frames": [], "field_width": 0, "linear_width": 1, **NO_DROPOUT}
         reading = {"bidirectional": both, "merge": "concat", "pooling": "max" if both else "last"}
         architecture = Architecture(cell=cell, hidden_size=hidden, **reading, **sizes, **absent)
-        yield Case(f"NSMC, {architecture.name}", data, WholeNetwork(architecture, 0.1), loss)
+        yield Case(
+            f"NSMC, {architecture.name}", data, WholeNetwork(architecture, 0.1), loss, itemgetter("text0.lengths")
+        )
+
+
+def multi30k(folder: Path, count: int | None) -> Iterator[Case]:
+    german, english = (read_lines(folder / f"text/multi30k/train.{side}.xz")[:count] for side in ("de", "en"))
+    both, pairs = subwords(german + english), np.arange(len(german))
+    shifted = [np.hstack([np.vstack([0, ids]), np.vstack([ids, 0])]) for ids in (both[len(pairs) + i] for i in pairs)]
+    data = Encoded({"source": both.take(pairs), "teacher": Ragged.from_rows(shifted)})
+
+    def loss(network, batch):
+        return network.loss(batch, None, 0.1)[0], batch["teacher.lengths"].sum()
+
+    sizes = {"hidden_size": 256, "layers": 2, "embedding_size": 256, "vocabulary": VOCABULARY}
+    encoder, dropouts = TextEncoderLayout(0, 1, True, "concat"), ("dropout", "recurrent_dropout", "token_dropout")
+    architecture = DecoderArchitecture(
+        cell="gru", attention=True, encoder=encoder, **sizes, **dict.fromkeys(dropouts, 0)
+    )
+    network = GenerativeNetwork(architecture)
+    yield Case(f"Multi30k, {architecture.name}", data, network, loss, lambda batch: batch["source.lengths"] + 1)
+
+
+SETS = {"nsmc": nsmc, "multi30k": multi30k}
 
 
 class Packed(torch.nn.Module):
-    """A `torch.nn` layer behind the interface of one of Recurra's."""
+    """A `torch.nn` stack behind the interface of one of Recurra's."""
 
-    def __init__(self, layer: Recurrent, on_host: dict) -> None:
+    host_lengths: torch.Tensor  # of the batch at hand, whose rows come longest first, so that packing need not sort
+
+    def __init__(self, ours: Recurrent) -> None:
         super().__init__()
-        self.on_host, self.bidirectional = on_host, layer.bidirectional
-        self.layer = getattr(torch.nn, layer.mode)(
-            layer.input_size, layer.hidden_size, batch_first=True, bidirectional=layer.bidirectional
-        )
-        self.layer.load_state_dict(layer.state_dict())
+        self.bidirectional = both = ours.bidirectional
+        layer = getattr(torch.nn, ours.mode)
+        self.stack = layer(ours.input_size, ours.hidden_size, ours.num_layers, batch_first=True, bidirectional=both)
+        self.stack.load_state_dict(ours.state_dict())
 
     def forward(self, x, state=None, lengths=None):
-        # The rows of a batch come longest first, so packing need not sort them.
-        output, state = self.layer(pack_padded_sequence(x, self.on_host[id(lengths)], True), state)
+        if state is not None:  # a decoder, whose padding does no harm
+            return self.stack(x, state)
+        output, state = self.stack(pack_padded_sequence(x, self.host_lengths, True))
         return pad_packed_sequence(output, True)[0], state
 
 
 class Padded(torch.nn.Module):
     """The same without packing: the reverse direction is a second layer over flipped rows."""
 
-    def __init__(self, layer: Recurrent, on_host: dict) -> None:
+    def __init__(self, ours: Recurrent) -> None:
         super().__init__()
-        self.bidirectional, self.layers = layer.bidirectional, torch.nn.ModuleList()
-        for suffix in ("", "_reverse")[: 1 + layer.bidirectional]:
-            one = getattr(torch.nn, layer.mode)(layer.input_size, layer.hidden_size, batch_first=True)
-            one.load_state_dict({name: layer.state_dict()[name + suffix] for name in one.state_dict()})
-            self.layers.append(one)
+        self.bidirectional, self.levels, weights = ours.bidirectional, torch.nn.ModuleList(), ours.state_dict()
+        for level in range(ours.num_layers):
+            self.levels.append(torch.nn.ModuleList())
+            for suffix in [f"{level}", f"{level}_reverse"][: 1 + ours.bidirectional]:
+                width = weights[f"weight_ih_l{suffix}"].shape[1]
+                layer = getattr(torch.nn, ours.mode)(width, ours.hidden_size, batch_first=True)
+                layer.load_state_dict({name: weights[name[:-1] + suffix] for name in layer.state_dict()})
+                self.levels[-1].append(layer)
 
     def forward(self, x, state=None, lengths=None):
-        output, last = self.layers[0](x, state)[0], (lengths - 1)[:, None, None]
-        if not self.bidirectional:
-            return output, output.take_along_dim(last, 1).transpose(0, 1)
-        flip = (last - torch.arange(x.shape[1], device=x.device)[:, None]) % x.shape[1]
-        reverse = self.layers[1](x.take_along_dim(flip, 1))[0].take_along_dim(flip, 1)
-        return torch.cat([output, reverse], 2), None
+        if state is not None:
+            return self.levels[0][0](x, state)
+        last, ends = (lengths - 1)[:, None, None], []
+        flip = (last - torch.arange(x.shape[1], device=x.device)[:, None]) % x.shape[1] if self.bidirectional else None
+        for forward, *reverse in self.levels:
+            outputs = [forward(x)[0], *(layer(along_time(x, flip))[0] for layer in reverse)]
+            ends += [along_time(output, last)[:, 0] for output in outputs]
+            x = torch.cat([outputs[0], along_time(outputs[1], flip)], 2) if reverse else outputs[0]
+        return x, torch.stack(ends)
+
+
+def along_time(x: torch.Tensor, steps: torch.Tensor) -> torch.Tensor:
+    return x.gather(1, steps.expand(-1, -1, x.shape[2]))
 
 
 def peer_epoch(case: Case, stand_in: type, options: argparse.Namespace) -> tuple[float, float]:
     """Seconds and mean loss."""
-    network, on_host, batches = copy.deepcopy(case.network), {}, []
+    network, batches = copy.deepcopy(case.network), []
     for parent in list(network.modules()):
         for name, layer in parent.named_children():
             if isinstance(layer, Recurrent):
-                setattr(parent, name, stand_in(layer, on_host))
-        parent.sparse = False
+                setattr(parent, name, stand_in(layer))
+        if isinstance(parent, StepEmbedding):
+            parent.sparse = False
     network.to(options.device)
     for batch in Shuffled(case.data, BATCH, 0, torch.device("cpu"))(0):
-        batch = {name: tensor.flip(0) for name, tensor in batch.items()}
-        batches.append({name: tensor.to(options.device) for name, tensor in batch.items()})
-        on_host |= {id(batches[-1][name]): batch[name] for name in batch if name.endswith(".lengths")}
-    optimizer = torch.optim.Adam(network.parameters(), RATE, fused=True)
+        lengths, order = case.packed(batch).sort(descending=True)
+        batches.append(({name: tensor[order].to(options.device) for name, tensor in batch.items()}, lengths))
+    optimizer, start = torch.optim.Adam(network.parameters(), RATE, fused=True), copy.deepcopy(network.state_dict())
 
-    def step(batch):
+    def step(batch, lengths):
+        Packed.host_lengths = lengths
         with torch.autocast(options.device.type, torch.bfloat16, enabled=options.precision == "bfloat16"):
             total, count = case.loss(network, batch)
         (mean := total / count).backward()
@@ -135,9 +175,11 @@ def peer_epoch(case: Case, stand_in: type, options: argparse.Namespace) -> tuple
         optimizer.zero_grad()
         return mean.detach()
 
-    torch.stack([step(batch) for batch in batches[:20]]).mean().item()
+    torch.stack([step(*batch) for batch in batches[:20]]).mean().item()
+    network.load_state_dict(start)
+    optimizer.state.clear()
     started = time.perf_counter()
-    loss = torch.stack([step(batch) for batch in batches]).mean().item()
+    loss = torch.stack([step(*batch) for batch in batches]).mean().item()
     return time.perf_counter() - started, loss
 
 
@@ -159,6 +201,7 @@ def recurra_epochs(case: Case, epochs: int, options: argparse.Namespace) -> list
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("data", type=Path)
+    parser.add_argument("--sets", nargs="+", choices=SETS, default=list(SETS))
     parser.add_argument("--rows", type=int, help="use the first rows only")
     parser.add_argument("--precision", choices=["float32", "bfloat16"], default="float32")
     parser.add_argument("--device", type=torch.device, default="cuda")
@@ -170,7 +213,7 @@ def main() -> None:
     print("| model | torch.nn packed | padded | Recurra, first epoch | ratio | second epoch | ratio |")
     print("|---" * 7 + "|")
     torch.manual_seed(0)
-    for case in nsmc(options.data, options.rows):
+    for case in (case for name in options.sets for case in SETS[name](options.data, options.rows)):
         peers = [peer_epoch(case, stand_in, options) for stand_in in (Packed, Padded)]
         recurra_epochs(case._replace(data=case.data.take(np.arange(len(case.data) % BATCH + BATCH))), 1, options)
         first, second = recurra_epochs(case, 2, options)
