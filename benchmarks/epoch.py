@@ -12,13 +12,12 @@ import os
 import statistics
 import time
 import warnings
-from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 import polars as pl
 import torch
-from timing import describe_machine
+from timing import TEXT_SHAPES, describe_machine
 
 import recurra
 from recurra.batching import shuffled_batches
@@ -34,19 +33,6 @@ VOCABULARY, EMBEDDING, BATCH = 8000, 128, 64
 BUCKETS = np.array([4, 6, 8, 10, 12, 16, 20, 24, 32, 40, 48, 64, 80, 112, 160, 512])
 
 
-@dataclass(frozen=True)
-class Shape:
-    cell: str
-    hidden: int
-    bidirectional: bool
-
-    def __str__(self):
-        return f"{'Bi' * self.bidirectional}{self.cell.upper()} {self.hidden}"
-
-
-SHAPES = [Shape("lstm", 32, False), Shape("lstm", 128, True), Shape("gru", 128, True)]
-
-
 def train_recurra(shape, rows):
     return recurra.train(
         "classify",
@@ -57,7 +43,7 @@ def train_recurra(shape, rows):
         cell=shape.cell,
         hidden_size=shape.hidden,
         bidirectional=shape.bidirectional,
-        pooling="max" if shape.bidirectional else "last",
+        pooling=shape.pooling,
         embedding_size=EMBEDDING,
         vocab_size=VOCABULARY,
         batch_size=BATCH,
@@ -142,13 +128,13 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("sets", type=Path)
     parser.add_argument("--rows", type=int, help="use the first rows only")
-    parser.add_argument("--model", choices=[str(shape) for shape in SHAPES], help="time one model only")
+    parser.add_argument("--model", choices=[str(shape) for shape in TEXT_SHAPES], help="time one model only")
     arguments = parser.parse_args()
     rows = pl.read_csv(arguments.sets / "nsmc" / "train.tsv", separator="\t", n_rows=arguments.rows)
     print(f"{describe_machine()}, Keras {keras.__version__}; {len(rows):,} rows\n")
     print("| model | Recurra, rows/s | tuned PyTorch | Keras on JAX | Recurra over the faster |\n|---|---|---|---|---|")
     ratios = []
-    for shape in [shape for shape in SHAPES if arguments.model in (None, str(shape))]:
+    for shape in [shape for shape in TEXT_SHAPES if arguments.model in (None, str(shape))]:
         train_recurra(shape, rows.head(2000))
         model = train_recurra(shape, rows)
         batches = peer_batches(model, rows)

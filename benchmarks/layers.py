@@ -38,6 +38,8 @@ def measure(cell: str, shape: Shape, ragged: bool, options: argparse.Namespace) 
     theirs = getattr(torch.nn, cell)(features, hidden, bidirectional=options.bidirectional)
     ours = getattr(recurra.nn, cell)(features, hidden, bidirectional=options.bidirectional)
     ours.load_state_dict(theirs.state_dict())
+    for layer in (ours, theirs):
+        layer.train(not options.inference)
     x = their_x = torch.randn(steps, batch, features, requires_grad=True)
     lengths = torch.randint(max(1, steps // 4), steps + 1, (batch,)) if ragged else None
     if ragged:

@@ -5,9 +5,28 @@ import platform
 import statistics
 import time
 from collections.abc import Callable, Mapping
+from dataclasses import dataclass
 from pathlib import Path
 
 import torch
+
+
+@dataclass(frozen=True)
+class TextShape:
+    cell: str
+    hidden: int
+    bidirectional: bool
+    pooling: str
+
+    def __str__(self):
+        return f"{'Bi' * self.bidirectional}{self.cell.upper()} {self.hidden}"
+
+
+TEXT_SHAPES = [
+    TextShape("lstm", 32, False, "last"),
+    TextShape("lstm", 128, True, "max"),
+    TextShape("gru", 128, True, "max"),
+]
 
 
 def time_in_turn(

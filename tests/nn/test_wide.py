@@ -13,6 +13,11 @@ SIZES = [(1, 1, 1), (3, 33, 70), (101, 17, 5), (7, 1100, 530), (1100, 64, 401), 
 PRECISIONS = pytest.mark.parametrize("low", [False, True], ids=["float32", "autocast"])
 
 
+@pytest.fixture(autouse=True)
+def kernels_at_any_size(monkeypatch):
+    monkeypatch.setattr(wide, "_SMALL", 0)
+
+
 def tensors(rows, width, classes):
     torch.manual_seed(rows)
     return [

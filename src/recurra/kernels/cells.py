@@ -22,7 +22,9 @@ relu: Any = None
 
 def bind(function: Callable[..., Any], /, **names: object) -> FunctionType:
     """Copy `function`, with `names` added to the globals that it sees."""
-    return FunctionType(function.__code__, {**function.__globals__, **names}, function.__name__)
+    copy = FunctionType(function.__code__, {**function.__globals__, **names}, function.__name__)
+    copy.__annotations__ = function.__annotations__
+    return copy
 
 
 def tanh_step(x: Values, r: Values, state: Values) -> tuple[Values, Values]:

@@ -1,9 +1,19 @@
 """When a kernel may be called directly, in place of operations that torch can see."""
 
+from functools import cache
+from importlib import import_module
+from typing import Any
+
 import torch
 from torch import Tensor
 
 _PLAIN = {Tensor, torch.nn.Parameter, type(None)}
+
+
+@cache
+def cpu_kernels(name: str) -> Any:
+    """A module of `kernels.cpu`, imported on first use. An import statement would add a microsecond to every call."""
+    return import_module(f"recurra.kernels.cpu.{name}")
 
 
 def is_eager(*tensors: Tensor | None) -> bool:

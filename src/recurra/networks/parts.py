@@ -4,6 +4,8 @@ import torch
 from torch import Tensor
 
 from recurra.architecture import Architecture, FrameLayout
+from recurra.nn.embedding import StepEmbedding
+from recurra.nn.fusing import read_fused
 from recurra.nn.layers import GRU, LSTM, RNN
 from recurra.nn.masks import dropout_mask
 from recurra.nn.pooling import Pooling
@@ -64,13 +66,30 @@ class Reader(torch.nn.Module):
             max_length=max_length,
         )
 
-    def forward(self, steps: Tensor, lengths: Tensor) -> Tensor:
-        if self.training and self.dropout:
+    def forward(self, steps: Tensor, lengths: Tensor, embedding: StepEmbedding | None = None) -> Tensor:
+        """`steps` are vectors or, with an `embedding`, its ids of [batch, time, ids a step]."""
+        dropping = self.training and self.dropout
+        if embedding is not None:
+            if not dropping and embedding.sparse and steps.shape[-1] == 1:
+                pooled = self._fused(embedding.weight, embedding.drop(steps), lengths)
+                if pooled is not None:
+                    return pooled
+            steps = embedding(steps)
+        if dropping:
             # One mask a row for all of its steps: far fewer random numbers to draw.
             steps = steps * dropout_mask((len(steps), 1, steps.shape[2]), self.dropout, steps)
+        if (pooled := self._fused(steps, None, lengths)) is not None:
+            return pooled
         outputs, state = self.recurrent(steps, lengths=lengths)
         if self.pooling.kind != "last":
             return self.pooling(outputs, lengths)
         # The same as pooling the outputs, without a gradient for every step.
         h = state[0] if isinstance(state, tuple) else state
         return self.pooling.merge(torch.cat([h[-2], h[-1]], dim=1)) if self.recurrent.bidirectional else h[-1]
+
+    def _fused(self, source: Tensor, ids: Tensor | None, lengths: Tensor) -> Tensor | None:
+        pooling = self.pooling
+        if pooling.kind != "last" and (pooling.kind != "max" or pooling.sums_directions):
+            return None
+        pooled = read_fused(self.recurrent, source, ids, lengths, pooling.kind == "max")
+        return None if pooled is None else pooling.merge(pooled)

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Mapping
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -45,17 +46,22 @@ class WholeNetwork(torch.nn.Module):
 
     def forward(self, batch: Batch) -> dict[str, Tensor]:
         """Raw outputs of the network and, if the batch has its features, of the linear model."""
-        outputs = {"network": self.read(self.embed(batch), batch)}
+        outputs = {"network": self.read(None, batch)}
         if "linear.ids" in batch:
             outputs["linear"] = self.linear(batch["linear.ids"], batch["linear.values"])
         return outputs
 
     def embed(self, batch: Batch) -> Embedded:
         texts = [(self.embedding(batch[f"text{i}"]), batch[f"text{i}.lengths"]) for i in range(self.texts)]
-        return texts + [embed(batch[f"frames{i}"], batch[f"frames{i}.lengths"]) for i, embed in enumerate(self.frames)]
+        return texts + self._embed_frames(batch)
 
-    def read(self, embedded: Embedded, batch: Batch) -> Tensor:
-        vectors = [reader(*sequence) for reader, sequence in zip(self.readers, embedded, strict=True)]
+    def read(self, embedded: Embedded | None, batch: Batch) -> Tensor:
+        """Without `embedded`, the readers get the texts' ids, which is faster."""
+        sequences: list[Any] | None = embedded
+        if sequences is None:
+            sequences = [(batch[f"text{i}"], batch[f"text{i}.lengths"], self.embedding) for i in range(self.texts)]
+            sequences += self._embed_frames(batch)
+        vectors = [reader(*sequence) for reader, sequence in zip(self.readers, sequences, strict=True)]
         if self.fields is not None:
             hidden = self.fields(batch["fields.ids"], batch["fields.values"])
             vectors.append(torch.relu(hidden if self.mix is None else hidden + self.mix(torch.cat(vectors, dim=1))))
@@ -63,6 +69,9 @@ class WholeNetwork(torch.nn.Module):
         if self.training and self.dropout:
             joined = joined * dropout_mask(joined.shape, self.dropout, joined)
         return self.head(joined)
+
+    def _embed_frames(self, batch: Batch) -> Embedded:
+        return [embed(batch[f"frames{i}"], batch[f"frames{i}.lengths"]) for i, embed in enumerate(self.frames)]
 
 
 def build(architecture: Architecture) -> WholeNetwork:

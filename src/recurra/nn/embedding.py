@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from recurra.kernels.eager import runs_eagerly_on_cpu
+from recurra.kernels.eager import cpu_kernels, runs_eagerly_on_cpu
 from recurra.nn.masks import level, random_bytes
 
 
@@ -41,16 +41,19 @@ class StepEmbedding(torch.nn.Module):
         """`ids` is [batch, time, ids a step], or [batch, time] for one id a step."""
         if ids.dim() == 2:
             ids = ids[..., None]
-        if self.training and (self.dropout or self.ngram_dropout):
-            chances = random_bytes(ids.shape, ids.device)
-            kept = chances >= level(self.ngram_dropout)
-            kept[..., 0] = chances[..., 0] >= level(self.dropout)
-            ids = ids * kept
+        ids = self.drop(ids)
         if self.sparse and runs_eagerly_on_cpu(self.weight) and ids.dtype in (torch.int32, torch.int64):
-            from recurra.kernels.cpu.embedding import sum_rows
-
-            return sum_rows(self.weight, ids)
+            return cpu_kernels("embedding").sum_rows(self.weight, ids)
         return torch.nn.functional.embedding(ids, self.weight, padding_idx=0).sum(dim=-2)
+
+    def drop(self, ids: Tensor) -> Tensor:
+        """Ids of [batch, time, ids a step], with zeros for those that dropout leaves out."""
+        if not self.training or not (self.dropout or self.ngram_dropout):
+            return ids
+        chances = random_bytes(ids.shape, ids.device)
+        kept = chances >= level(self.ngram_dropout)
+        kept[..., 0] = chances[..., 0] >= level(self.dropout)
+        return ids * kept
 
     def extra_repr(self) -> str:
         return ", ".join(map(str, self.weight.shape))

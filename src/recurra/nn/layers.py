@@ -1,17 +1,18 @@
 """`RNN`, `LSTM` and `GRU`."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, Self
 
 import torch
 from torch import Tensor
 from torch.nn.functional import dropout
 from torch.nn.utils.rnn import PackedSequence
 
-from recurra.kernels import op, reference
+from recurra.kernels import kept, op, reference
 from recurra.kernels.arguments import Layer, check_length_range
 from recurra.kernels.backends import FUSED, choose_backend
 from recurra.kernels.cells import CELLS
+from recurra.kernels.eager import cpu_kernels, is_eager
 from recurra.nn.builtin import run_builtin
 from recurra.nn.packing import pad, padded_positions
 
@@ -60,6 +61,23 @@ class Recurrent(torch.nn.RNNBase):
         output, final = self._run(input[None], [part[:, None] for part in state], lengths, batch_first=True)
         return output[0], self._as_state([part[:, 0] for part in final])
 
+    def train(self, mode: bool = True) -> Self:
+        """Either mode also drops the packed weights that evaluation keeps."""
+        for weight in self._parameters.values():
+            kept.forget(weight)
+        return super().train(mode)
+
+    def current_weights(self) -> list[Tensor]:
+        """Looked up at each call, because `weight_norm` and its kin replace the attributes."""
+        own: Any = self._parameters
+        return [own[name] if name in own else getattr(self, name) for name in self._flat_weights_names]
+
+    def recurrent_mask(self, like: Tensor, batch: int) -> Tensor | None:
+        if not self.training or not self.recurrent_dropout:
+            return None
+        ones = like.new_ones(1 + self.bidirectional, batch, self.proj_size or self.hidden_size)
+        return dropout(ones, self.recurrent_dropout)
+
     def extra_repr(self) -> str:
         extra = f", recurrent_dropout={self.recurrent_dropout}" if self.recurrent_dropout else ""
         return super().extra_repr() + extra
@@ -67,8 +85,7 @@ class Recurrent(torch.nn.RNNBase):
     def _run(
         self, x: Tensor, state: list[Any], lengths: Tensor | Sequence[int] | None, batch_first: bool
     ) -> tuple[Tensor, list[Tensor]]:
-        # Looked up at each call, because `weight_norm` and its kin replace the attributes.
-        weights = [getattr(self, name) for name in self._flat_weights_names]
+        weights = self.current_weights()
         if x.is_cuda and torch.is_autocast_enabled("cuda") and self.backend_for(x) == "triton":
             dtype = torch.get_autocast_dtype("cuda")
             weights, state = [weight.to(dtype) for weight in weights], [part.to(dtype) for part in state]
@@ -82,31 +99,34 @@ class Recurrent(torch.nn.RNNBase):
         if steps == 0:
             raise RuntimeError("Expected sequence length to be larger than 0 in RNN")
         directions = 2 if self.bidirectional else 1
+        shapes = self._state_shapes(batch)
         for index, part in enumerate(state):
-            name = f"hidden[{index}]" if self.cell == "lstm" else "hidden"
-            self.check_hidden_size(part, self._state_shapes(batch)[index], f"Expected {name} size {{}}, got {{}}")
+            if part.shape != shapes[index]:
+                name = f"hidden[{index}]" if self.cell == "lstm" else "hidden"
+                self.check_hidden_size(part, shapes[index], f"Expected {name} size {{}}, got {{}}")
 
         backend = self.backend_for(x)
         if lengths is not None:
             lengths = _checked_lengths(lengths, batch, steps, backend)
         if backend == "torch":
-            state = state or [x.new_zeros(shape) for shape in self._state_shapes(batch)]
+            state = state or [x.new_zeros(shape) for shape in shapes]
             return run_builtin(self, x, weights, state, lengths, batch_first)
 
         run, count = op.run if backend in FUSED else reference.run, len(weights) // self.num_layers
         if lengths is not None and (lengths.dtype != torch.int64 or lengths.device != x.device):
             lengths = lengths.to(x.device, torch.int64)
+        if backend == "numba" and not self.training and not torch.is_grad_enabled() and is_eager(x, lengths, *state):
+            stack = self.cell, self.num_layers, directions
+            if results := cpu_kernels("inference").run_stack(stack, weights, x, state, lengths, batch_first):
+                return results
         finals = []
         for index in range(self.num_layers):
             if index:
                 x = dropout(x, self.dropout, self.training)
-            h = c = mask = None
+            h = c = None
             if state:
                 h, c = (*(part[index * directions : (index + 1) * directions] for part in state), None)[:2]
-            if self.training and self.recurrent_dropout:
-                mask = dropout(
-                    x.new_ones(directions, batch, self.proj_size or self.hidden_size), self.recurrent_dropout
-                )
+            mask = self.recurrent_mask(x, batch)
             own = weights[index * count : (index + 1) * count]
             x, *final = run(Layer(x, own, h, c, lengths, mask, self.cell, bool(self.bidirectional), batch_first))
             finals.append(final)

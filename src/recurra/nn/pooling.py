@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from recurra import settings
-from recurra.kernels.eager import runs_eagerly_on_cpu
+from recurra.kernels.eager import cpu_kernels, runs_eagerly_on_cpu
 
 
 class Pooling(torch.nn.Module):
@@ -50,9 +50,7 @@ class Pooling(torch.nn.Module):
             return _zero_where_empty(self.merge(self._last(steps, lengths)), lengths)
         steps = self.merge(steps)
         if self.kind == "max" and runs_eagerly_on_cpu(steps):
-            from recurra.kernels.cpu.pooling import peak_steps
-
-            peaks = steps.gather(1, peak_steps(steps, lengths)[:, None]).squeeze(1)
+            peaks = steps.gather(1, cpu_kernels("pooling").peak_steps(steps, lengths)[:, None]).squeeze(1)
             return peaks if lengths.numpy().all() else _zero_where_empty(peaks, lengths)
         real = (torch.arange(steps.shape[1], device=steps.device) < lengths[:, None])[..., None]
         if self.kind == "max":

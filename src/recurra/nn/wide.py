@@ -9,18 +9,17 @@ from torch import Tensor
 from torch.autograd import forward_ad
 from torch.nn.functional import cross_entropy
 
-from recurra.kernels.eager import is_eager, runs_eagerly_on_cpu
+from recurra.kernels.eager import cpu_kernels, is_eager, runs_eagerly_on_cpu
 
 _CHUNK_ROWS = 2048
+_SMALL = 1 << 17  # multiplications, which torch finishes before our Python does
 
 
 def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     """`torch.nn.functional.linear`. Without gradients, a weight that is a `Parameter` is packed only once."""
-    if not _fits_kernels(x, weight, bias):
+    if _is_small(x, weight) or not _fits_kernels(x, weight, bias):
         return torch.nn.functional.linear(x, weight, bias)
-    from recurra.kernels.cpu.linear import linear
-
-    return linear(x.float(), weight, bias)
+    return cpu_kernels("linear").linear(x.float(), weight, bias)
 
 
 class Linear(torch.nn.Linear):
@@ -34,9 +33,7 @@ def softmax_loss(x: Tensor, weight: Tensor, bias: Tensor, targets: Tensor, smoot
     """The summed cross-entropy of `linear(x, weight, bias)`, for `x` of [tokens, width]. Target -1 is skipped."""
     if not _fits_softmax(x, weight, bias, targets) or not 0 <= smoothing <= 1:
         return _plain_losses(x, weight, bias, targets, smoothing).sum()
-    from recurra.kernels.cpu.softmax import summed_loss
-
-    return summed_loss(x.float(), weight, bias, targets, smoothing)
+    return cpu_kernels("softmax").summed_loss(x.float(), weight, bias, targets, smoothing)
 
 
 @torch.no_grad()
@@ -44,15 +41,18 @@ def log_probabilities(x: Tensor, weight: Tensor, bias: Tensor, targets: Tensor) 
     """Each target's log-probability under the same softmax, [tokens]; zero for target -1. It has no gradient."""
     if not _fits_softmax(x, weight, bias, targets):
         return -_plain_losses(x, weight, bias, targets, 0.0)
-    from recurra.kernels.cpu.softmax import losses
-
-    return -losses(x.float(), weight, bias, targets)
+    return -cpu_kernels("softmax").losses(x.float(), weight, bias, targets)
 
 
 def _plain_losses(x: Tensor, weight: Tensor, bias: Tensor, targets: Tensor, smoothing: float) -> Tensor:
     chunks = zip(x.split(_CHUNK_ROWS), targets.long().split(_CHUNK_ROWS), strict=True)
     options: dict = {"reduction": "none", "label_smoothing": smoothing, "ignore_index": -1}
     return torch.cat([cross_entropy(linear(rows, weight, bias), wanted, **options) for rows, wanted in chunks])
+
+
+def _is_small(x: Tensor, weight: Tensor) -> bool:
+    """Under autocast nothing is, since torch would return bfloat16."""
+    return is_eager(x) and x.numel() * weight.shape[0] < _SMALL and not torch.is_autocast_enabled("cpu")
 
 
 def _fits_kernels(x: Tensor, weight: Tensor, bias: Tensor | None) -> bool:

@@ -3,7 +3,7 @@
 `rows` is an array of (row, length) pairs, longest first. The reverse direction counts its steps from a row's own end.
 """
 
-from numpy import empty, int64, ndarray
+from numpy import empty, inf, int64, ndarray
 
 from recurra.kernels.cpu.jit import inline, routine
 from recurra.kernels.cpu.layout import BAND_ROWS, Grid, Layout, Pass
@@ -113,16 +113,21 @@ def move_chunk(
 
 @routine
 def zero_padding(grid: Grid, rows: ndarray, steps: int, size: int) -> None:
-    for index in range(len(rows)):
+    for index in range(len(rows) if grid.address else 0):
         for step in range(rows[index, 1], steps):
             address = grid.address + rows[index, 0] * grid.row + step * grid.step
             for n in range(0, size, LANES):
                 store_some(address + n, broadcast(0.0), size - n)
 
 
+@inline
+def _pooled_place(layout: Layout, job: Pass, row: int, direction: int) -> int:
+    return (row * job.directions + direction) * layout.hidden
+
+
 @routine
 def open_band(layout: Layout, job: Pass, rows: ndarray, direction: int, band: int, forward: bool) -> None:
-    """Fetch the rows' first states and masks."""
+    """Fetch the rows' first states and masks, and start their pooling."""
     for index in range(len(rows)):
         own, at = band + index * layout.band_row, (direction * job.batch + rows[index, 0]) * layout.hidden
         for n in range(0, layout.units, LANES):
@@ -132,11 +137,19 @@ def open_band(layout: Layout, job: Pass, rows: ndarray, direction: int, band: in
             mask = load_some(job.mask + at + n, layout.hidden - n) if job.mask else broadcast(1.0)
             store(own + layout.mask_at + n, mask)
             store(own + layout.fed_at + n, load(own + n) * mask if forward else broadcast(0.0))
+            if job.pooling.values:
+                pooled, real = (
+                    _pooled_place(layout, job, rows[index, 0], direction) + n,
+                    0 if forward else layout.hidden - n,
+                )
+                values = load_some(job.pooling.values + pooled, real)
+                store(own + layout.pooled_at + n, broadcast(-inf) if forward and rows[index, 1] else values)
+                store(own + layout.pooled_step_at + n, load_some(job.pooling.steps + pooled, real))
 
 
 @routine
 def close_band(layout: Layout, job: Pass, rows: ndarray, direction: int, band: int, forward: bool) -> None:
-    """Hand back the rows' last states."""
+    """Hand back the rows' last states, and what was pooled."""
     for index in range(len(rows)):
         own, at = band + index * layout.band_row, (direction * job.batch + rows[index, 0]) * layout.hidden
         for n in range(0, layout.units, LANES):
@@ -145,3 +158,9 @@ def close_band(layout: Layout, job: Pass, rows: ndarray, direction: int, band: i
             for state in range(layout.states):
                 if job.last[state]:
                     store_some(job.last[state] + at + n, load(own + state * layout.units + n), layout.hidden - n)
+            if forward and job.pooling.values:
+                pooled, real = _pooled_place(layout, job, rows[index, 0], direction) + n, layout.hidden - n
+                store_some(job.pooling.values + pooled, load(own + n + job.pooling.peak * layout.pooled_at), real)
+                if job.pooling.steps:
+                    steps = load(own + layout.pooled_step_at + n) if job.pooling.peak else broadcast(rows[index, 1] - 1)
+                    store_some(job.pooling.steps + pooled, steps, real)

@@ -8,15 +8,15 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from recurra.kernels.cpu import memory
 from recurra.kernels.cpu.jit import inline, kernel
 from recurra.kernels.cpu.threads import launch
-from recurra.kernels.cpu.vectors import prefetch
+from recurra.kernels.cpu.vectors import LINE, prefetch
 
 # Below this many values, waking a second thread costs more than it saves.
 _VALUES_A_THREAD = 50_000
 # Rows lie at random in a table far larger than the cache, so they are asked for this many turns early.
 _AHEAD = 4
-_LINE = 16  # floats in a cache line
 
 # Without reference counts, which two threads would fight over at every row that they look at.
 _kernel = partial(kernel, _nrt=False)
@@ -28,8 +28,8 @@ def _parts(values: int) -> int:
 
 @inline
 def _fetch_row(table: np.ndarray, row: int) -> None:
-    address = np.int64(table.ctypes.data) + row * table.strides[0]
-    for offset in range(0, table.strides[0], 4 * _LINE):
+    address = (np.int64(table.ctypes.data) + row * table.strides[0]) >> 2
+    for offset in range(0, table.shape[1], LINE):
         prefetch(address + offset)
 
 
@@ -111,34 +111,59 @@ def _update_rows(
 
 def sum_rows(table: Tensor, ids: Tensor) -> Tensor:
     """`table[ids].sum(-2)` without row 0. The table's gradient is sparse."""
-    return _SumRows.apply(table, ids)
+    if torch.is_grad_enabled():
+        return _SumRows.apply(table, ids)
+    return _add_rows(table, _checked(ids, len(table)), ids.shape[:-1])
+
+
+def renumber(ids: Tensor, size: int) -> tuple[Tensor, Tensor]:
+    """Row 0 and the other rows that `ids` of [batch, time] use, rising, and each id's place among them, as int32."""
+    flat = _checked(ids, size)
+    slots, rows = _used_rows(flat, size)
+    return torch.from_numpy(rows), torch.from_numpy(slots.take(flat) + 1)
+
+
+def sparse_gradient(rows: Tensor, d_rows: Tensor, shape: torch.Size) -> Tensor:
+    return torch.sparse_coo_tensor(rows[None], d_rows, shape, check_invariants=False, is_coalesced=True)
+
+
+def _checked(ids: Tensor, size: int) -> np.ndarray:
+    given = ids.numpy()
+    # Seen as unsigned, a negative id is a huge one.
+    if given.view(f"u{given.itemsize}").max(initial=0) >= size:
+        raise IndexError("index out of range in self")
+    return given.astype(np.int32, order="C").reshape(-1, ids.shape[-1])
+
+
+def _add_rows(table: Tensor, ids: np.ndarray, shape: torch.Size) -> Tensor:
+    sums, rows = memory.empty(*shape, table.shape[1]), np.ascontiguousarray(table.detach().numpy())
+    launch(_sum_rows, _parts(sums.numel()), rows, ids, sums.numpy().reshape(len(ids), table.shape[1]))
+    return sums
+
+
+def _used_rows(ids: np.ndarray, size: int) -> tuple[np.ndarray, np.ndarray]:
+    """Each used row's place among those after row 0; and row 0, then those."""
+    slots, rows = np.zeros(size, np.int32), np.zeros(min(size, ids.size) + 2, np.int64)
+    count = _number_rows(ids, slots, rows[1:])
+    slots[0] = -1
+    return slots, rows[: count + 1]
 
 
 class _SumRows(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, table: Tensor, ids: Tensor) -> Tensor:
-        given = ids.numpy()
-        # Seen as unsigned, a negative id is a huge one.
-        if given.view(f"u{given.itemsize}").max(initial=0) >= len(table):
-            raise IndexError("index out of range in self")
-        flat = given.astype(np.int32, order="C").reshape(-1, ids.shape[-1])
-        sums = table.new_empty(*ids.shape[:-1], table.shape[1])
-        rows = np.ascontiguousarray(table.detach().numpy())
-        launch(_sum_rows, _parts(sums.numel()), rows, flat, sums.numpy().reshape(len(flat), table.shape[1]))
-        ctx.ids, ctx.shape = flat, table.shape
-        return sums
+        ctx.ids, ctx.shape = _checked(ids, len(table)), table.shape
+        return _add_rows(table, ctx.ids, ids.shape[:-1])
 
     @staticmethod
     @torch.autograd.function.once_differentiable
     def backward(ctx: Any, d_sums: Tensor) -> tuple[Tensor, None]:
         size, width = ctx.shape
-        slots, rows = np.zeros(size, np.int32), np.empty(min(size, ctx.ids.size) + 1, np.int64)
-        count = _number_rows(ctx.ids, slots, rows)
-        d_rows = d_sums.new_empty(count, width)
+        slots, rows = _used_rows(ctx.ids, size)
+        d_rows = d_sums.new_empty(len(rows) - 1, width)
         flat = d_sums.contiguous().numpy().reshape(len(ctx.ids), width)
         launch(_sum_gradients, _parts(flat.size), flat, ctx.ids, slots, d_rows.numpy())
-        indices = torch.from_numpy(rows[None, :count])
-        return torch.sparse_coo_tensor(indices, d_rows, ctx.shape, check_invariants=False, is_coalesced=True), None
+        return sparse_gradient(torch.from_numpy(rows[1:]), d_rows, ctx.shape), None
 
 
 def update_rows(

@@ -38,6 +38,11 @@ def kernel(function: Callable[..., Any], variant: str = "", **options: object) -
     return dispatcher
 
 
+def entry(function: Callable[..., Any], variant: str = "") -> Any:
+    """Compile `function` now, for the types that annotate it. Calls skip Numba's search for a signature that fits."""
+    return kernel(function, variant).compile(_signature(function))
+
+
 def inline(function: Callable[..., Any], variant: str = "") -> Any:
     """Compile a function into the kernels that call it, and cache it only with them. Python cannot call it."""
     return _jit(function, variant, forceinline=True, no_cpython_wrapper=True)
@@ -48,9 +53,8 @@ def routine(function: Callable[..., Any]) -> Any:
 
     Numba would otherwise copy it into each caller, once for each mix of constant arguments, and optimise it again.
     """
-    hints = get_type_hints(function)
-    result = _numba_type(hints.pop("return"))
-    signature = result(*map(_numba_type, hints.values()))
+    signature = _signature(function)
+    result = signature.return_type
     dispatcher = kernel(function, no_cpython_wrapper=True)
     compiled = dispatcher.get_compile_result(signature)
     symbol = f"recurra_{function.__qualname__}"
@@ -74,6 +78,11 @@ def routine(function: Callable[..., Any]) -> Any:
         return value
 
     return function
+
+
+def _signature(function: Callable[..., Any]) -> Any:
+    hints = get_type_hints(function)
+    return _numba_type(hints.pop("return"))(*map(_numba_type, hints.values()))
 
 
 def _numba_type(hint: Any) -> Any:

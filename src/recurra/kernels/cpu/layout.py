@@ -35,9 +35,11 @@ class Layout(NamedTuple):
     input_row: int
     unit_row: int
     term_row: int
-    band_row: int  # a row's state, then its dropout mask, then the operand or result of its recurrent product
+    band_row: int  # a row's state, then these
     mask_at: int
-    fed_at: int
+    fed_at: int  # the operand or result of its recurrent product
+    pooled_at: int
+    pooled_step_at: int
 
     # One direction's packed weights: W_ih at 0, and these.
     w_hh_at: int
@@ -68,6 +70,26 @@ class Grid(NamedTuple):
     step: int
 
 
+class Table(NamedTuple):
+    """Each id's input terms for both directions, unpadded. In a backward pass, their gradients from each group."""
+
+    address: int
+    row: int
+    size: int
+
+
+class Pooling(NamedTuple):
+    """One vector for each row, of [batch, directions * hidden]. In a backward pass `values` are gradients."""
+
+    values: int
+    steps: int  # the step that each value came from
+    peak: int  # whether that is where the feature peaks, or else the last
+
+
+NO_GRID, NO_TABLE, NO_POOLING = Grid(0, 0, 0), Table(0, 0, 0), Pooling(0, 0, 0)
+NO_WEIGHTS = (0, 0, 0, 0, 0, 0, 0, 0)  # they are packed already
+
+
 class Pass(NamedTuple):
     """What the parts of a forward or backward pass share. In a backward pass `first` and `last` are gradients."""
 
@@ -87,6 +109,8 @@ class Pass(NamedTuple):
     saved: int
     packed: int
     scratch: int
+    table: Table = NO_TABLE
+    pooling: Pooling = NO_POOLING
 
 
 def _offsets(*sizes: int) -> list[int]:
@@ -100,7 +124,7 @@ def layout_of(cell_name: str, features: int, hidden: int, paired: bool) -> Layou
     inputs, units = round_up(features, LANES), round_up(hidden, LANES)
     width = cell.terms * units
     input_row, unit_row, term_row = spaced(inputs), spaced(units), spaced(width)
-    band_row = spaced((cell.states + 2) * units)
+    band_row = spaced((cell.states + 4) * units)
     # A packed matrix has room for either pass's arrangement.
     rooms = [max(packed_size(size, width, paired), packed_size(width, size, paired)) for size in (features, hidden)]
     packed = _offsets(*rooms, width, width)
@@ -114,5 +138,5 @@ def layout_of(cell_name: str, features: int, hidden: int, paired: bool) -> Layou
         *(width * row for row in (input_row, unit_row, 1, 1)),
     )
     sizes = features, hidden, cell.terms, cell.states, inputs, units, width, (cell.states + len(cell.gates)) * units
-    rows = input_row, unit_row, term_row, band_row, cell.states * units, (cell.states + 1) * units
+    rows = input_row, unit_row, term_row, band_row, *((cell.states + index) * units for index in range(4))
     return Layout._make((*sizes, slots, paired, *rows, *packed, *scratch[:5], *scratch[4:]))

@@ -5,7 +5,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from recurra.kernels.cpu import kept, memory
+from recurra.kernels import kept
+from recurra.kernels.cpu import memory
 from recurra.kernels.cpu.bfloat16 import pairs_wanted
 from recurra.kernels.cpu.jit import inline
 from recurra.kernels.cpu.operands import Strided, as_left, as_right, left_size, packed_size, panels_at, share
@@ -25,8 +26,8 @@ def linear(x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
     if torch.is_grad_enabled() and any(tensor is not None and tensor.requires_grad for tensor in (x, weight, bias)):
         kept.forget(weight)
         return _Linear.apply(x, weight, bias, paired)
-    packed = kept.keep([weight], ("linear", paired), lambda: pack(weight.T, paired))
-    return multiply(x, weight.T, paired, bias, packed)
+    matrix = weight.T
+    return multiply(x, matrix, paired, bias, kept.keep([weight], (matrix.shape, paired), pack, matrix, paired))
 
 
 class _Linear(torch.autograd.Function):

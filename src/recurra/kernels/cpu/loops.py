@@ -22,8 +22,19 @@ from recurra.kernels.cpu.jit import inline, routine
 from recurra.kernels.cpu.layout import Grid, Layout, Pass
 from recurra.kernels.cpu.operands import as_left, as_right, panels_at
 from recurra.kernels.cpu.product import product
+from recurra.kernels.cpu.tables import clear_terms, move_terms, terms_of
 from recurra.kernels.cpu.tile import PANEL
-from recurra.kernels.cpu.vectors import LANES, load, load_each, load_some, store, store_each, store_one, store_some
+from recurra.kernels.cpu.vectors import (
+    LANES,
+    load,
+    load_each,
+    load_some,
+    on_stack,
+    store,
+    store_each,
+    store_one,
+    store_some,
+)
 
 Rows = tuple[int, int]  # an address and a stride
 Size = tuple[int, int, int]  # rows, columns, depth
@@ -54,7 +65,8 @@ def _forward(part: int, parts: int, layout: Layout, job: Pass, dealt: ndarray) -
     packed, band = job.packed + direction * layout.packed_size, job.scratch + part * layout.forward_size
     x, x_terms, r_terms = band + layout.x_at, band + layout.x_terms_at, band + layout.r_terms_at
     w_ih, w_hh, b_ih, b_hh = packed, packed + layout.w_hh_at, packed + layout.b_ih_at, packed + layout.b_hh_at
-    output = Grid(job.output.address + direction * hidden, job.output.row, job.output.step)
+    output = Grid(job.output.address + direction * hidden if job.output.address else 0, job.output.row, job.output.step)
+    table = job.table.address + direction * TERMS * hidden if job.table.address else 0
     begin, count, bands = bands_of(job, group)
     record = job.saved + (direction * job.batch * job.steps + slots_in(dealt[:begin])) * layout.record
 
@@ -63,11 +75,13 @@ def _forward(part: int, parts: int, layout: Layout, job: Pass, dealt: ndarray) -
         open_band(layout, job, rows, direction, band, True)
         first, longest = 0, rows[0, 1] if count else 0
         while first < longest:
-            stop, slots = next_chunk(rows, first, longest, 1, layout.slots)
-            move_chunk(layout, job.x, rows, direction, first, stop, x, True)
-            _multiply(
-                layout, band, (x_terms, layout.term_row), b_ih, (x, layout.input_row), w_ih, (slots, width, features)
-            )
+            stop, slots = next_chunk(rows, first, longest, 1, len(rows) if table else layout.slots)
+            if table:
+                move_terms(layout, job, table, rows, direction, first, stop, x_terms, True)
+            else:
+                move_chunk(layout, job.x, rows, direction, first, stop, x, True)
+                size = slots, width, features
+                _multiply(layout, band, (x_terms, layout.term_row), b_ih, (x, layout.input_row), w_ih, size)
             slot = x_terms
             for step in range(first, stop):
                 live = running(rows, step)
@@ -77,8 +91,11 @@ def _forward(part: int, parts: int, layout: Layout, job: Pass, dealt: ndarray) -
                 for index in range(live):
                     own, recurrent = band + index * layout.band_row, r_terms + index * layout.term_row
                     target = place(output, rows, index, step, direction)
-                    fetch(place(job.x, rows, index, step + stop - first, direction), features)
-                    fetch(place(output, rows, index, step + 1, direction), hidden)
+                    if not table:
+                        fetch(place(job.x, rows, index, step + stop - first, direction), features)
+                    elif step + 1 < rows[index, 1]:
+                        fetch(terms_of(table, job, rows, index, step + 1, direction), TERMS * hidden)
+                    fetch(place(output, rows, index, step + 1, direction), hidden if output.address else 0)
                     for n in range(0, units, LANES):
                         before = load_each(own + n, units, STATES)
                         after, gates = cell_step(
@@ -86,7 +103,12 @@ def _forward(part: int, parts: int, layout: Layout, job: Pass, dealt: ndarray) -
                         )
                         store_each(own + n, units, after)
                         store(own + layout.fed_at + n, after[0] * load(own + layout.mask_at + n))
-                        store_some(target + n, after[0], hidden - n)
+                        if output.address:
+                            store_some(target + n, after[0], hidden - n)
+                        if job.pooling.peak:
+                            peak, peak_step = load(own + layout.pooled_at + n), own + layout.pooled_step_at + n
+                            store(peak_step, max(load(peak_step), (after[0] > peak) * step))
+                            store(own + layout.pooled_at + n, max(after[0], peak))
                         if job.saved:
                             store_each(record, LANES, before + gates)
                             record += (STATES + GATES) * LANES
@@ -107,6 +129,10 @@ def _backward(part: int, parts: int, layout: Layout, job: Pass, dealt: ndarray, 
     begin, count, bands = bands_of(job, group)
     records = job.saved + (direction * job.batch * job.steps + slots_in(dealt[:begin])) * layout.record
     fresh = True  # the weights' gradients are yet to be written, even if there is no step to take
+    d_table = 0
+    if job.table.address:
+        d_table = job.table.address + group * job.table.size * job.table.row + direction * TERMS * hidden
+        clear_terms(d_table, job, TERMS * hidden)
 
     for number in range(bands):
         rows = dealt[begin + number * count // bands : begin + (number + 1) * count // bands]
@@ -124,13 +150,17 @@ def _backward(part: int, parts: int, layout: Layout, job: Pass, dealt: ndarray, 
                 for index in range(live):
                     own, terms = band + index * layout.band_row, (slot + index) * term_row
                     source = place(d_output, rows, index, step, direction)
-                    fetch(place(job.x, rows, index, step, direction), layout.features)
+                    fetch(place(job.x, rows, index, step, direction), 0 if d_table else layout.features)
                     fetch(place(d_x, rows, index, step, direction), layout.features if d_x.address else 0)
                     fetch(place(d_output, rows, index, step - 1, direction), hidden if job.output.address else 0)
                     for n in range(0, units, LANES):
                         fetch(record - live * layout.record, (STATES + GATES) * LANES)
                         mask = load(own + layout.mask_at + n)
                         d_h = load(own + n) + mask * load(own + layout.fed_at + n)
+                        if job.pooling.values:
+                            d_h = d_h + load(own + layout.pooled_at + n) * (
+                                load(own + layout.pooled_step_at + n) == step
+                            )
                         store(own + n, d_h + load_some(source + n, hidden - n) if job.output.address else d_h)
                         before = load_each(record, LANES, STATES)
                         d_input, d_recurrent, d_before = cell_derivative(
@@ -145,8 +175,11 @@ def _backward(part: int, parts: int, layout: Layout, job: Pass, dealt: ndarray, 
                 if step or job.last[0]:
                     d_fed, d_terms = (band + layout.fed_at, layout.band_row), (d_r_terms + slot * term_row, term_row)
                     _multiply(layout, band, d_fed, 0, d_terms, w_hh, (live, units, width))
-            move_chunk(layout, job.x, rows, direction, stop + 1, last + 1, x, True)
-            _add_weight_gradients(layout, band, d_r_terms, slots, fresh)
+            if d_table:
+                move_terms(layout, job, d_table, rows, direction, stop + 1, last + 1, d_x_terms, False)
+            else:
+                move_chunk(layout, job.x, rows, direction, stop + 1, last + 1, x, True)
+            _add_weight_gradients(layout, band, d_r_terms, slots, fresh, d_table != 0)
             if d_x.address:
                 _multiply(
                     layout, band, (x, layout.input_row), 0, (d_x_terms, term_row), w_ih, (slots, layout.inputs, width)
@@ -154,8 +187,7 @@ def _backward(part: int, parts: int, layout: Layout, job: Pass, dealt: ndarray, 
                 move_chunk(layout, d_x, rows, direction, stop + 1, last + 1, x, False)
             last, fresh = stop, False
         close_band(layout, job, rows, direction, band, False)
-        if d_x.address:
-            zero_padding(d_x, rows, job.steps, layout.features)
+        zero_padding(d_x, rows, job.steps, layout.features)
 
 
 @routine
@@ -167,22 +199,24 @@ def _multiply(layout: Layout, band: int, out: Rows, bias: int, left: Rows, weigh
 
 
 @routine
-def _add_weight_gradients(layout: Layout, band: int, d_r_terms: int, slots: int, fresh: bool) -> None:
-    width, paired, d_x_terms, left = layout.width, layout.paired, band + layout.x_terms_at, (0, 0, 0)
-    for d_terms, operand, row, columns, d_matrix, d_bias in (
-        (d_x_terms, layout.x_at, layout.input_row, layout.inputs, layout.d_w_ih_at, layout.d_b_ih_at),
-        (d_r_terms, layout.h_at, layout.unit_row, layout.units, layout.d_w_hh_at, layout.d_b_hh_at),
+def _add_weight_gradients(layout: Layout, band: int, d_r_terms: int, slots: int, fresh: bool, tabled: bool) -> None:
+    width, paired, d_x_terms, one = layout.width, layout.paired, band + layout.x_terms_at, on_stack(1)
+    left = 0, 0, 0
+    store_one(one, 1.0)
+    for recurrent, d_terms, operand, row, columns, d_matrix, d_bias in (
+        (True, d_r_terms, layout.h_at, layout.unit_row, layout.units, layout.d_w_hh_at, layout.d_b_hh_at),
+        (False, d_x_terms, layout.x_at, layout.input_row, layout.inputs, layout.d_w_ih_at, layout.d_b_ih_at),
     ):
-        if not left[0] or d_terms != d_x_terms:
-            left = as_left(band + layout.left_at, (d_terms, 1, layout.term_row), width, slots, paired)
-            store_one(band + layout.right_at, 1.0)
-            total, ones = (band + d_bias, 0), (band + layout.right_at, 0, 0)
-            product(
-                total, (0, 0) if fresh else total, ones, (d_terms, layout.term_row, PANEL), (1, width, slots), False
-            )
+        own_terms = recurrent or d_x_terms != d_r_terms
+        if own_terms:
+            total, right = (band + d_bias, 0), (d_terms, layout.term_row, PANEL)
+            product(total, (0, 0) if fresh else total, (one, 0, 0), right, (1, width, slots), False)
         else:
             for n in range(0, width, LANES):
-                store(band + d_bias + n, load(band + layout.d_b_ih_at + n))
-        right = as_right(band + layout.right_at, (band + operand, row, 1), slots, columns, paired)
-        total = band + d_matrix, row
-        product(total, (0, 0) if fresh else total, left, right, (width, columns, slots), paired)
+                store(band + d_bias + n, load(band + layout.d_b_hh_at + n))
+        if recurrent or not tabled:
+            if own_terms:
+                left = as_left(band + layout.left_at, (d_terms, 1, layout.term_row), width, slots, paired)
+            right = as_right(band + layout.right_at, (band + operand, row, 1), slots, columns, paired)
+            total = band + d_matrix, row
+            product(total, (0, 0) if fresh else total, left, right, (width, columns, slots), paired)

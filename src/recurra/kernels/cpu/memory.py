@@ -18,6 +18,7 @@ _ALIGNMENT = 64  # bytes
 
 # A deque needs no lock, which matters because a finaliser may run at any point, on any thread.
 _free: deque[np.ndarray] = deque(maxlen=24)
+_LIKE = torch.empty(0, dtype=torch.float32, device="cpu")
 _thread = threading.local()
 
 
@@ -35,7 +36,7 @@ def empty(*shape: int) -> Tensor:
     """A float32 tensor, aligned to a cache line, whose memory is kept for reuse when nothing refers to it any more."""
     size = math.prod(shape)
     if not _SMALL < size <= _LARGEST:
-        return torch.empty(*shape, dtype=torch.float32, device="cpu")
+        return _LIKE.new_empty(shape)
     block = _reuse(size)
     if block is None:
         # Room to spare serves batches of many lengths, and costs nothing until it is touched.
@@ -44,6 +45,13 @@ def empty(*shape: int) -> Tensor:
     view = block[:size].reshape(shape)
     weakref.finalize(view, _free.append, block).atexit = False
     return torch.from_numpy(view)
+
+
+def dense(tensor: Tensor) -> Tensor:
+    """The tensor itself if its values lie in order in its memory, and otherwise a copy."""
+    if tensor.is_contiguous() and not tensor.data_ptr() & 3 and not tensor.is_neg():
+        return tensor
+    return tensor.clone(memory_format=torch.contiguous_format)
 
 
 def _reuse(size: int) -> np.ndarray | None:

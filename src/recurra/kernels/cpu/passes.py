@@ -1,4 +1,7 @@
-"""A whole forward or backward pass in compiled code: sort the rows, pack the weights, run the loops, collect."""
+"""A whole forward or backward pass in compiled code: sort the rows, pack the weights, run the loops, collect.
+
+Both return whether the lengths and the ids were in range. If not, they have done nothing.
+"""
 
 from functools import cache
 from typing import Any
@@ -7,27 +10,32 @@ import numpy as np
 
 from recurra.kernels.cells import bind
 from recurra.kernels.cpu.bands import deal_rows
-from recurra.kernels.cpu.jit import kernel
+from recurra.kernels.cpu.jit import entry
 from recurra.kernels.cpu.layout import Grid, Layout, Pass, Weights
 from recurra.kernels.cpu.loops import loops_of
+from recurra.kernels.cpu.tables import ids_in_range
 from recurra.kernels.cpu.threads import run_parts
 from recurra.kernels.cpu.weights import collect, pack
 
-loop: Any = None  # `passes_of` binds a cell's own
+loop: Any = None  # bound to a cell's own
 
 
 @cache
-def passes_of(cell_name: str) -> tuple[Any, Any]:
-    """Both return whether the lengths were in range. If not, they have done nothing."""
-    forward, backward = loops_of(cell_name)
-    return kernel(bind(_forward_pass, loop=forward), cell_name), kernel(bind(_backward_pass, loop=backward), cell_name)
+def forward_pass(cell_name: str) -> Any:
+    return entry(bind(_forward_pass, loop=loops_of(cell_name)[0]), cell_name)
+
+
+@cache
+def backward_pass(cell_name: str) -> Any:
+    return entry(bind(_backward_pass, loop=loops_of(cell_name)[1]), cell_name)
 
 
 def _forward_pass(layout: Layout, job: Pass) -> bool:
     rows = np.empty((job.batch, 2), np.int64)
-    if not deal_rows(job, rows):
+    if not deal_rows(job, rows) or not ids_in_range(job):
         return False
-    pack(layout, job, True)
+    if job.weights[1]:
+        pack(layout, job, True)
     run_parts(loop, job.pool, job.directions * job.groups, (layout, job, rows))
     return True
 

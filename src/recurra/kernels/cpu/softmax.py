@@ -9,7 +9,8 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from recurra.kernels.cpu import kept, memory
+from recurra.kernels import kept
+from recurra.kernels.cpu import memory
 from recurra.kernels.cpu.activations import exp
 from recurra.kernels.cpu.bfloat16 import pairs_wanted
 from recurra.kernels.cpu.jit import inline

@@ -83,6 +83,7 @@ _lanewise(operator.sub, lambda builder, x, y: builder.fsub(x, y, flags=["contrac
 _lanewise(operator.mul, lambda builder, x, y: builder.fmul(x, y, flags=["contract"]))
 _lanewise(operator.truediv, lambda builder, x, y: builder.fdiv(x, y))
 _lanewise(operator.gt, lambda builder, x, y: builder.uitofp(builder.fcmp_ordered(">", x, y), FLOATS))
+_lanewise(operator.eq, lambda builder, x, y: builder.uitofp(builder.fcmp_ordered("==", x, y), FLOATS))
 # Both keep a NaN in their first argument.
 _lanewise(min, lambda builder, x, y: builder.select(builder.fcmp_ordered(">", x, y), y, x))
 _lanewise(max, lambda builder, x, y: builder.select(builder.fcmp_ordered("<", x, y), y, x))

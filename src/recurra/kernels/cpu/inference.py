@@ -1,0 +1,117 @@
+"""Layers without gradients, on weights that were checked and packed once. Here Python is most of a small call."""
+
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor
+
+from recurra.kernels import kept
+from recurra.kernels.arguments import Layer, check_layer, check_tensor
+from recurra.kernels.cpu import memory
+from recurra.kernels.cpu.bfloat16 import pairs_wanted
+from recurra.kernels.cpu.layer import Call, groups_for, refuse
+from recurra.kernels.cpu.layout import NO_GRID, NO_POOLING, NO_TABLE, NO_WEIGHTS, Pass
+from recurra.kernels.cpu.passes import forward_pass
+from recurra.kernels.cpu.threads import thread_pool, threads_for
+
+Addresses = tuple[int, ...]
+
+
+class Packed:
+    """One layer's weights, ready for the time loop."""
+
+    def __init__(self, cell: str, weights: Sequence[Tensor], directions: int, paired: bool) -> None:
+        x = weights[0].new_empty(0, 1, weights[0].shape[-1])
+        layer = Layer(x, weights, None, None, None, None, cell, directions == 2, True)
+        check_layer(layer)
+        call = Call(layer, paired)
+        self.layout, self.directions, self.width = call.layout, directions, layer.output_shape[2]
+        self._weights = memory.empty(directions * call.layout.packed_size)
+        self._address, self._pass = self._weights.data_ptr() >> 2, forward_pass(cell)
+        # A pass over no rows does nothing but pack.
+        call.forward(None, [None], None, packed=self._address)
+
+    def run(
+        self,
+        batch: int,
+        steps: int,
+        lengths: Tensor | None,
+        x: Addresses,
+        output: Addresses = NO_GRID,
+        first: Addresses = (0, 0),
+        last: Addresses = (0, 0),
+        table: Addresses = NO_TABLE,
+        pooling: Addresses = NO_POOLING,
+    ) -> None:
+        """The arguments are `Pass`'s, and the caller answers for the addresses."""
+        layout, directions = self.layout, self.directions
+        threads = threads_for(batch * steps * layout.packed_size)
+        groups = groups_for(threads, directions, batch) if threads > 1 else 1
+        scratch = memory.scratch(directions * groups * layout.forward_size)
+        job = Pass(
+            thread_pool() if threads > 1 else 0,
+            threads,
+            directions,
+            groups,
+            batch,
+            steps,
+            0 if lengths is None else lengths.data_ptr() >> 2,
+            NO_WEIGHTS,
+            x,
+            output,
+            first,
+            last,
+            0,
+            0,
+            self._address,
+            scratch.data_ptr() >> 2,
+            table,
+            pooling,
+        )
+        if not self._pass(layout, job):
+            refuse(lengths, steps)
+
+
+def run_stack(
+    shape: tuple[str, int, int],
+    weights: Sequence[Tensor],
+    x: Tensor,
+    state: Sequence[Tensor],
+    lengths: Tensor | None,
+    batch_first: bool,
+) -> tuple[Tensor, list[Tensor]] | None:
+    """The output and the final state of a (cell, layers, directions) stack, or None if its weights cannot be kept."""
+    paired = pairs_wanted()
+    stack = kept.keep(weights, (shape, paired), _pack_stack, *shape, weights, paired)
+    if stack is None or x.shape[2] != stack[0].layout.features:
+        return None
+    (outer, inner, features), layout = x.shape, stack[0].layout
+    batch, steps = (outer, inner) if batch_first else (inner, outer)
+    state_shape, apart = (shape[1] * shape[2], batch, layout.hidden), shape[2] * batch * layout.hidden
+    for name, part in zip("hc", state, strict=False):
+        check_tensor(name, part, state_shape, torch.float32, x)
+    state, lengths = [*map(memory.dense, state)], None if lengths is None else memory.dense(lengths)
+    final = [x.new_empty(state_shape) for _ in range(layout.states)]
+    h, c = (state[0].data_ptr() >> 2, state[-1].data_ptr() >> 2) if state else (0, 0)
+    last_h, last_c = final[0].data_ptr() >> 2, final[-1].data_ptr() >> 2
+    x = memory.dense(x)
+    for index, packed in enumerate(stack):
+        output, at = memory.empty(outer, inner, packed.width), index * apart
+        grids = _grid(x, inner, features, batch_first), _grid(output, inner, packed.width, batch_first)
+        packed.run(batch, steps, lengths, *grids, (h + at, c + at) if h else (0, 0), (last_h + at, last_c + at))
+        x, features = output, packed.width
+    return x, final
+
+
+def _grid(tensor: Tensor, inner: int, width: int, batch_first: bool) -> Addresses:
+    address = tensor.data_ptr() >> 2
+    return (address, inner * width, width) if batch_first else (address, width, inner * width)
+
+
+def _pack_stack(
+    cell: str, layers: int, directions: int, weights: Sequence[Tensor], paired: bool
+) -> list[Packed] | None:
+    count = len(weights) // layers
+    stack = [Packed(cell, weights[at : at + count], directions, paired) for at in range(0, count * layers, count)]
+    fits = all(packed.width == packed.layout.features == stack[0].width for packed in stack[1:])
+    return stack if fits else None
