@@ -151,6 +151,8 @@ def _backward(part: int, parts: int, layout: Layout, job: Pass, dealt: ndarray, 
                     own, terms = band + index * layout.band_row, (slot + index) * term_row
                     source = place(d_output, rows, index, step, direction)
                     fetch(place(job.x, rows, index, step, direction), 0 if d_table else layout.features)
+                    if d_table:
+                        fetch(terms_of(d_table, job, rows, index, step, direction), TERMS * hidden)
                     fetch(place(d_x, rows, index, step, direction), layout.features if d_x.address else 0)
                     fetch(place(d_output, rows, index, step - 1, direction), hidden if job.output.address else 0)
                     for n in range(0, units, LANES):
