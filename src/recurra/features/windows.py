@@ -1,0 +1,148 @@
+"""Windows of a panel. One is an origin and a target: values are copied out only for the batch at hand."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from recurra.features.numbers import squash
+from recurra.features.panel import Panel
+from recurra.sequences import Ragged, runs
+from recurra.stored import stored
+
+_VALUES_A_CHUNK = 500_000
+
+
+@stored("reach")
+@dataclass(frozen=True)
+class Reach:
+    lookback: int
+    horizon: int
+    season: int
+
+
+@dataclass(frozen=True)
+class Cut:
+    """A batch of windows. Each is scaled by its own history, so any level and any unit look alike."""
+
+    series: np.ndarray  # [windows]
+    origins: np.ndarray  # [windows]: the first step to forecast
+    targets: np.ndarray  # [windows]
+    centre: np.ndarray  # [windows, 1]
+    scale: np.ndarray  # [windows, 1]
+    lowest: np.ndarray  # [windows, 1], in the target's units
+    history: np.ndarray  # [windows, lookback], scaled
+    observed: np.ndarray  # [windows, lookback]: False where `history` was filled in
+    past: np.ndarray  # [windows, lookback, channels]
+    known: np.ndarray  # [windows, lookback + horizon, channels]
+    truth: np.ndarray  # [windows, horizon], in the target's units, NaN where there is none
+
+    def __len__(self) -> int:
+        return len(self.origins)
+
+    @cached_property
+    def scaled_truth(self) -> np.ndarray:
+        """A flat history has next to no scale, so what follows it is kept within bounds."""
+        return np.clip((self.truth - self.centre) / self.scale, -50, 50).astype(np.float32)
+
+    def unscaled(self, forecast: np.ndarray) -> np.ndarray:
+        return self.centre + self.scale * forecast
+
+    def last_season(self, season: int) -> np.ndarray:
+        """The history's last `season` steps, repeated over the horizon."""
+        return self.history[:, np.arange(self.truth.shape[1]) % season - season]
+
+
+class History:
+    """A panel's targets with their gaps filled."""
+
+    def __init__(self, panel: Panel) -> None:
+        self.panel, self.observed = panel, ~np.isnan(panel.values)
+        self.filled, steps = panel.values.copy(), np.arange(panel.values.shape[1])
+        for filled, observed in zip(self.filled, self.observed, strict=True):
+            if not observed.all():
+                filled[:] = np.interp(steps, steps[observed], filled[observed]) if observed.any() else 0
+        # For each step, the latest one that has a value; and for each series, the first.
+        self.latest = np.maximum.accumulate(np.where(self.observed, steps, -1), axis=1)
+        self.firsts = np.array([np.searchsorted(latest, panel.starts) for latest in self.latest])
+
+    def spans(self, stops: np.ndarray) -> Ragged:
+        """Each target's series up to `stops`, from first value to last."""
+        lasts = self.latest[:, stops - 1]
+        lengths = np.maximum(lasts + 1 - self.firsts, 0)
+        starts = self.firsts + np.arange(len(lasts))[:, None] * self.filled.shape[1]
+        return Ragged.from_lengths(self.filled.ravel()[runs(starts.ravel(), lengths.ravel())], lengths.ravel())
+
+
+@dataclass(frozen=True)
+class Windows:
+    """Every target at each of `origins`. Window `i` is origin `i // targets`."""
+
+    history: History
+    reach: Reach
+    past_numbers: int
+    origins: np.ndarray
+    stops: np.ndarray  # [series]: the truth is hidden from here on
+
+    def __len__(self) -> int:
+        return len(self.origins) * len(self.history.filled)
+
+    def chunks(self, picks: np.ndarray | None = None) -> Iterator[Cut]:
+        """Of bounded size, and without parting an origin's targets."""
+        panel, targets = self.history.panel, len(self.history.filled)
+        values = (self.reach.lookback + self.reach.horizon) * (1 + panel.past.shape[1] + panel.known.shape[1])
+        size = targets * max(1, min(_VALUES_A_CHUNK // values, 2048) // targets)
+        count = len(self) if picks is None else len(picks)
+        for start in range(0, count, size):
+            yield self.cut(np.arange(start, min(count, start + size)) if picks is None else picks[start : start + size])
+
+    def sample(self, most: int, random: np.random.Generator) -> np.ndarray:
+        return random.choice(len(self), min(most, len(self)), replace=False)
+
+    def cut(self, picks: np.ndarray, kept: np.ndarray | None = None) -> Cut:
+        """`kept` pretends that a window has no more steps of history than that."""
+        source, panel, (lookback, horizon) = self.history, self.history.panel, (self.reach.lookback, self.reach.horizon)
+        places, targets = np.divmod(picks, len(source.filled))
+        origins = self.origins[places]
+        series = panel.series_of(origins - 1)
+        latest, first = source.latest[targets, origins - 1], source.firsts[targets, series]
+        has_history = latest >= first
+        first = np.minimum(first if kept is None else np.maximum(first, latest + 1 - kept), origins - 1)
+        latest = np.maximum(latest, first)
+
+        steps = origins[:, None] + np.arange(-lookback, 0)
+        real = (steps >= first[:, None]) & (steps <= latest[:, None])
+        # Interpolation looks ahead, so a gap that reaches the origin holds the last value instead.
+        read = self._wrapped(steps, first, latest)
+        flat = read + (targets * source.filled.shape[1])[:, None]
+        values = source.filled.take(flat)
+        lowest = values.min(axis=1, keepdims=True)
+        centre = np.where(has_history[:, None], values.mean(axis=1, keepdims=True), np.nan)
+        history, scale = _standardised(values, 1e-9 * np.abs(lowest) + 1e-30)
+
+        ahead = origins[:, None] + np.arange(horizon)
+        truth = panel.values.take(ahead + (targets * source.filled.shape[1])[:, None], mode="clip")
+        truth[(ahead >= self.stops[series, None]) | ~has_history[:, None]] = np.nan
+        inputs = self._wrapped(steps, first, origins - 1) if panel.past.size or panel.known.size else read
+        past = panel.past.take(inputs, axis=0)
+        if self.past_numbers:
+            past[..., : self.past_numbers] = squash(_standardised(past[..., : self.past_numbers], 1e-4)[0])
+        known = panel.known.take(np.hstack([inputs, np.minimum(ahead, panel.offsets[series + 1, None] - 1)]), axis=0)
+        observed = source.observed.take(flat) & real
+        return Cut(series, origins, targets, centre, scale, lowest, history, observed, past, known, truth)
+
+    def _wrapped(self, steps: np.ndarray, first: np.ndarray, last: np.ndarray) -> np.ndarray:
+        """Steps before a series' first stand for the same part of its first season."""
+        read, short = np.minimum(steps, last[:, None]), np.flatnonzero(steps[:, 0] < first)
+        steps, first, last = steps[short], first[short, None], last[short, None]
+        later = first + (steps - first) % self.reach.season
+        read[short] = np.where(steps >= first, read[short], np.where(later <= last, later, first))
+        return read
+
+
+def _standardised(values: np.ndarray, least: np.ndarray | float) -> tuple[np.ndarray, np.ndarray]:
+    """Along time, and the scale."""
+    centred = values - values.mean(axis=1, keepdims=True)
+    scale = np.maximum(np.sqrt(np.square(centred).mean(axis=1, keepdims=True)), least)
+    return (centred / scale).astype(np.float32), scale

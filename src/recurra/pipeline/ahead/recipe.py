@@ -1,0 +1,158 @@
+"""Defaults that follow from what the series are like. An option that is given always wins."""
+
+import math
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from recurra.architecture import AheadArchitecture
+from recurra.errors import SettingsError
+from recurra.features.covariates import Covariates
+from recurra.features.windows import Reach, Windows
+from recurra.pipeline.run import Run
+from recurra.settings import Settings
+from recurra.tasks.ahead import AheadTask
+from recurra.training.trainer import Regimen
+
+_SHAPE_OPTIONS = ("cell", "hidden_size", "layers", "embedding_size")
+_DATA_OPTIONS = ("target", "input", "ignore", "kind", "group", "time_column", "horizon", "lookback", "season", "known")
+_USUAL_LOOKBACK, _SEGMENTS = 1024, 28
+_WINDOWS_AN_EPOCH, _WINDOWS_TO_SPEND, _FEWEST_STEPS = 50_000, 400_000, 200
+
+
+@dataclass(frozen=True, kw_only=True)
+class Choices:
+    """Fields that are named like an option take that option's value."""
+
+    cell: Any = "gru"
+    hidden_size: int = 128
+    layers: int = 1
+    embedding_size: int = 128
+    dropout: float = 0.2
+    recurrent_dropout: float = 0.0
+    segment: int = 1
+    future_segment: int = 1
+    epochs: int = 10
+    windows_an_epoch: int = _WINDOWS_AN_EPOCH
+    patience: int = 3
+    batch_size: int = 128
+    learning_rate: float = 2e-3
+    clip: float = 1.0
+    weight_decay: float = 0.05
+    shortened: float = 0.05  # the share of windows that lose some history, as a new series has little
+    from_linear: bool = True
+    blend: bool = True
+    refit: bool = True
+
+
+_PLAIN = Choices(
+    cell="lstm",
+    dropout=0.0,
+    epochs=5,
+    patience=0,
+    batch_size=64,
+    learning_rate=1e-3,
+    clip=0.0,
+    weight_decay=0.0,
+    shortened=0.0,
+    blend=False,
+    refit=False,
+)
+
+
+def check_options(run: Run, *, has_valid: bool) -> None:
+    run.allow_options(*_DATA_OPTIONS, "blend", "refit")
+    if has_valid and run.settings.refit:
+        run.settings.refuse(["refit"], "with --valid, since every training row is used already")
+    if run.parent and not run.parent_task(AheadTask):
+        raise SettingsError(f"`forecast` cannot start from a `{run.parent.record['task']}` model.")
+    if run.parent:
+        run.settings.refuse(
+            (*_SHAPE_OPTIONS, *_DATA_OPTIONS, "recipe", "blend"), "with --init-from, whose model fixes it"
+        )
+
+
+def default_horizon(season: int, lengths: np.ndarray) -> int:
+    """A season, or a dozen steps, where the series are long enough for that."""
+    return int(np.clip(season if season > 3 else 12, 1, max(1, min(np.median(lengths) // 4, _USUAL_LOOKBACK))))
+
+
+def reach(settings: Settings, horizon: int, seasons: list[int], lengths: np.ndarray) -> Reach:
+    """`lengths` are those of the series' training parts."""
+    season, longest = seasons[0], int(lengths.max())
+    # The length that half of all steps have in their series, so that many stubs do not shorten it.
+    usual = int(np.sort(lengths)[np.searchsorted(np.sort(lengths).cumsum(), lengths.sum() / 2)])
+    wanted = max(7 * horizon, 4 * season, 48, *(2 * other for other in seasons if other <= _USUAL_LOOKBACK // 2))
+    lookback = settings.lookback or max(2, season, min(wanted, max(_USUAL_LOOKBACK, 2 * season), usual // 2))
+    if max(season, lookback) >= longest:
+        option = "--lookback" if settings.lookback else "--season"
+        raise SettingsError(f"The longest series has {longest:,} steps to train on. Set {option} to less than that.")
+    if lookback < season and settings.season:
+        raise SettingsError(f"--lookback {lookback} is less than a season. Raise it to {season}, or set --season 1.")
+    return Reach(lookback, horizon, season if season <= lookback else 1)
+
+
+def choose(run: Run, windows: Windows, covariates: Covariates) -> Choices:
+    choices = replace(_PLAIN, future_segment=windows.reach.horizon)
+    if run.settings.recipe != "plain":
+        choices = _adapted(windows, covariates)
+    if parent := run.parent_task(AheadTask):
+        inherited = {
+            name: getattr(parent.architecture, name) for name in (*_SHAPE_OPTIONS, "segment", "future_segment")
+        }
+        choices = replace(
+            choices, **inherited, blend=parent.forecaster.from_linear, learning_rate=choices.learning_rate / 3
+        )
+    return replace(choices, **{name: value for name, value in run.settings.given().items() if hasattr(choices, name)})
+
+
+def _adapted(windows: Windows, covariates: Covariates) -> Choices:
+    lookback, horizon, season = windows.reach.lookback, windows.reach.horizon, windows.reach.season
+    # Segments that divide the season meet it in the same places every time.
+    wanted = max(1, lookback / _SEGMENTS)
+    sizes = [
+        size for size in range(math.ceil(0.8 * wanted), int(2 * wanted) + 1) if not season % size or not size % season
+    ]
+    segment = min(sizes, key=lambda size: abs(size - wanted), default=round(wanted))
+    # A known input acts on its own step, so the decoder then takes smaller ones.
+    future_segment = math.ceil(horizon / _SEGMENTS) if covariates.known else min(segment, horizon)
+    count = min(len(windows), _WINDOWS_AN_EPOCH)
+    batch_size = int(np.clip(2 ** round(math.log2(count) / 2), 16, 256))
+    epochs = max(min(_WINDOWS_TO_SPEND // count, 15), min(_FEWEST_STEPS * batch_size // count, 60))
+    width = 128 if len(windows) >= 20_000 else 64 if len(windows) >= 1000 else 32
+    return Choices(
+        hidden_size=width,
+        embedding_size=width,
+        segment=segment,
+        future_segment=future_segment,
+        epochs=epochs,
+        patience=max(3, epochs // 3),
+        batch_size=batch_size,
+    )
+
+
+def architecture(choices: Choices, windows: Windows, covariates: Covariates) -> AheadArchitecture:
+    panel, each_segment = windows.history.panel, covariates.calendar_width + 2
+    past, known = panel.past.shape[1], panel.known.shape[1]
+    shared = {name: value for name, value in vars(choices).items() if name in AheadArchitecture.__dataclass_fields__}
+    return AheadArchitecture(
+        **shared,
+        past_width=choices.segment * (2 + past + known) + each_segment,
+        future_width=choices.future_segment * (2 + known) + each_segment,
+        horizon=windows.reach.horizon,
+        targets=len(panel.values),
+    )
+
+
+def regimen(run: Run, choices: Choices) -> Regimen:
+    return Regimen(
+        epochs=choices.epochs,
+        learning_rate=choices.learning_rate,
+        weight_decay=choices.weight_decay,
+        clip=choices.clip,
+        patience=choices.patience,
+        constant_rate=run.settings.recipe == "plain",
+        seed=run.seed,
+        precision=run.settings.precision or "float32",
+    )
