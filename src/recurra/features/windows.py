@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 
@@ -12,25 +13,49 @@ from recurra.sequences import Ragged, runs
 from recurra.stored import stored
 
 _VALUES_A_CHUNK = 500_000
+_SHIFT = 0.1  # of a window's mean
+_MOST_GROWTH = 8.0  # as a logarithm
 
 
-@stored("reach")
+@stored("framing")
 @dataclass(frozen=True)
-class Reach:
+class Framing:
     lookback: int
     horizon: int
     season: int
+    logarithmic: list[bool]  # for each target: whether it moves by percentages rather than by amounts
+
+
+class Scaling(NamedTuple):
+    """From a target's units to each window's own, in which any level and any unit look alike. All are [windows, 1]."""
+
+    shift: np.ndarray  # added before the logarithm, so that it can take a zero; 0 where no logarithm is taken
+    centre: np.ndarray
+    scale: np.ndarray
+
+    def apply(self, values: np.ndarray) -> np.ndarray:
+        """A flat history has next to no scale, so what follows it is kept within bounds."""
+        return np.clip((_logged(values, self.shift) - self.centre) / self.scale, -50, 50).astype(np.float32)
+
+    def undo(self, scaled: np.ndarray) -> np.ndarray:
+        values, logged = self.centre + self.scale * scaled, np.flatnonzero(self.shift)
+        values[logged] = np.exp(np.minimum(values[logged], self.centre[logged] + _MOST_GROWTH)) - self.shift[logged]
+        return values
+
+    @property
+    def variation(self) -> np.ndarray:
+        """From 0 to 1: how much a window varies for its level."""
+        return np.nan_to_num(self.scale / (self.scale + np.where(self.shift, 1, np.abs(self.centre))))
 
 
 @dataclass(frozen=True)
 class Cut:
-    """A batch of windows. Each is scaled by its own history, so any level and any unit look alike."""
+    """A batch of windows."""
 
     series: np.ndarray  # [windows]
     origins: np.ndarray  # [windows]: the first step to forecast
     targets: np.ndarray  # [windows]
-    centre: np.ndarray  # [windows, 1]
-    scale: np.ndarray  # [windows, 1]
+    scaling: Scaling
     lowest: np.ndarray  # [windows, 1], in the target's units
     history: np.ndarray  # [windows, lookback], scaled
     observed: np.ndarray  # [windows, lookback]: False where `history` was filled in
@@ -43,11 +68,7 @@ class Cut:
 
     @cached_property
     def scaled_truth(self) -> np.ndarray:
-        """A flat history has next to no scale, so what follows it is kept within bounds."""
-        return np.clip((self.truth - self.centre) / self.scale, -50, 50).astype(np.float32)
-
-    def unscaled(self, forecast: np.ndarray) -> np.ndarray:
-        return self.centre + self.scale * forecast
+        return self.scaling.apply(self.truth)
 
     def last_season(self, season: int) -> np.ndarray:
         """The history's last `season` steps, repeated over the horizon."""
@@ -67,6 +88,10 @@ class History:
         self.latest = np.maximum.accumulate(np.where(self.observed, steps, -1), axis=1)
         self.firsts = np.array([np.searchsorted(latest, panel.starts) for latest in self.latest])
 
+    @property
+    def never_negative(self) -> list[bool]:
+        return (self.filled.min(axis=1) >= 0).tolist()
+
     def spans(self, stops: np.ndarray) -> Ragged:
         """Each target's series up to `stops`, from first value to last."""
         lasts = self.latest[:, stops - 1]
@@ -80,7 +105,7 @@ class Windows:
     """Every target at each of `origins`. Window `i` is origin `i // targets`."""
 
     history: History
-    reach: Reach
+    framing: Framing
     past_numbers: int
     origins: np.ndarray
     stops: np.ndarray  # [series]: the truth is hidden from here on
@@ -91,7 +116,7 @@ class Windows:
     def chunks(self, picks: np.ndarray | None = None) -> Iterator[Cut]:
         """Of bounded size, and without parting an origin's targets."""
         panel, targets = self.history.panel, len(self.history.filled)
-        values = (self.reach.lookback + self.reach.horizon) * (1 + panel.past.shape[1] + panel.known.shape[1])
+        values = (self.framing.lookback + self.framing.horizon) * (1 + panel.past.shape[1] + panel.known.shape[1])
         size = targets * max(1, min(_VALUES_A_CHUNK // values, 2048) // targets)
         count = len(self) if picks is None else len(picks)
         for start in range(0, count, size):
@@ -102,7 +127,11 @@ class Windows:
 
     def cut(self, picks: np.ndarray, kept: np.ndarray | None = None) -> Cut:
         """`kept` pretends that a window has no more steps of history than that."""
-        source, panel, (lookback, horizon) = self.history, self.history.panel, (self.reach.lookback, self.reach.horizon)
+        source, panel, (lookback, horizon) = (
+            self.history,
+            self.history.panel,
+            (self.framing.lookback, self.framing.horizon),
+        )
         places, targets = np.divmod(picks, len(source.filled))
         origins = self.origins[places]
         series = panel.series_of(origins - 1)
@@ -118,8 +147,12 @@ class Windows:
         flat = read + (targets * source.filled.shape[1])[:, None]
         values = source.filled.take(flat)
         lowest = values.min(axis=1, keepdims=True)
-        centre = np.where(has_history[:, None], values.mean(axis=1, keepdims=True), np.nan)
-        history, scale = _standardised(values, 1e-9 * np.abs(lowest) + 1e-30)
+        takes_log = np.array(self.framing.logarithmic)[targets, None] & (lowest >= 0)
+        shift = _SHIFT * values.mean(axis=1, keepdims=True) * takes_log
+        values = _logged(values, shift)
+        centre = values.mean(axis=1, keepdims=True)
+        history, scale = _standardised(values, 1e-9 * np.abs(centre) + 1e-30)
+        scaling = Scaling(shift, np.where(has_history[:, None], centre, np.nan), scale)
 
         ahead = origins[:, None] + np.arange(horizon)
         truth = panel.values.take(ahead + (targets * source.filled.shape[1])[:, None], mode="clip")
@@ -130,15 +163,19 @@ class Windows:
             past[..., : self.past_numbers] = squash(_standardised(past[..., : self.past_numbers], 1e-4)[0])
         known = panel.known.take(np.hstack([inputs, np.minimum(ahead, panel.offsets[series + 1, None] - 1)]), axis=0)
         observed = source.observed.take(flat) & real
-        return Cut(series, origins, targets, centre, scale, lowest, history, observed, past, known, truth)
+        return Cut(series, origins, targets, scaling, lowest, history, observed, past, known, truth)
 
     def _wrapped(self, steps: np.ndarray, first: np.ndarray, last: np.ndarray) -> np.ndarray:
         """Steps before a series' first stand for the same part of its first season."""
         read, short = np.minimum(steps, last[:, None]), np.flatnonzero(steps[:, 0] < first)
         steps, first, last = steps[short], first[short, None], last[short, None]
-        later = first + (steps - first) % self.reach.season
+        later = first + (steps - first) % self.framing.season
         read[short] = np.where(steps >= first, read[short], np.where(later <= last, later, first))
         return read
+
+
+def _logged(values: np.ndarray, shift: np.ndarray) -> np.ndarray:
+    return np.log(values.clip(0) + shift, where=shift > 0, out=values.copy()) if shift.any() else values
 
 
 def _standardised(values: np.ndarray, least: np.ndarray | float) -> tuple[np.ndarray, np.ndarray]:

@@ -35,7 +35,7 @@ class AheadNetwork(torch.nn.Module):
             )
             for _ in range(2)
         )
-        self.head = Linear(architecture.hidden_size, architecture.future_segment * _OUTPUTS)
+        self.head = Linear(architecture.hidden_size, architecture.future_segment * _OUTPUTS + architecture.echoes)
         # Untrained, the network repeats its base, within the bands of a normal distribution.
         self.head.weight.detach().zero_()
         self.head.bias.detach().zero_()
@@ -47,11 +47,16 @@ class AheadNetwork(torch.nn.Module):
         steps, _ = self.decoder(torch.relu(self.read_future(batch["future"]) + self.places + target), state)
         if self.training and self.architecture.dropout:
             steps = steps * dropout_mask(steps.shape, self.architecture.dropout, steps)
-        outputs = self.head(steps).float().unflatten(2, (-1, _OUTPUTS)).flatten(1, 2)[:, : self.architecture.horizon]
+        size, horizon = self.architecture.future_segment, self.architecture.horizon
+        outputs, copied = self.head(steps).float().split([size * _OUTPUTS, self.architecture.echoes], dim=2)
+        outputs = outputs.unflatten(2, (size, _OUTPUTS)).flatten(1, 2)[:, :horizon]
+        forecast = batch["base"] + outputs[..., 0]
+        if self.architecture.echoes:
+            forecast = forecast + (copied.repeat_interleave(size, dim=1)[:, :horizon] * batch["echoes"]).sum(dim=2)
         widths = outputs[..., 1:].clamp(-8, 8).exp()
         inner = _NORMAL_MARGINS[0] * widths[..., :2]
         margins = torch.stack([inner, inner + _NORMAL_MARGINS[1] * widths[..., 2:]], dim=2)
-        return {"forecast": batch["base"] + outputs[..., 0], "margins": margins}
+        return {"forecast": forecast, "margins": margins}
 
     def example_batch(self, rows: int, steps: int) -> dict[str, Tensor]:
         """What `forward` takes, with `steps` segments of history."""
@@ -60,6 +65,7 @@ class AheadNetwork(torch.nn.Module):
             "future": torch.randn(rows, len(self.places), self.architecture.future_width),
             "target": torch.arange(rows) % self.architecture.targets,
             "base": torch.randn(rows, self.architecture.horizon),
+            "echoes": torch.randn(rows, self.architecture.horizon, self.architecture.echoes),
         }
 
 

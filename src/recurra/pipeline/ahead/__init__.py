@@ -16,7 +16,7 @@ from recurra.notes import note, quietly
 from recurra.pipeline.ahead import recipe
 from recurra.pipeline.ahead.batches import AheadLoss, Epoch
 from recurra.pipeline.ahead.judging import Judge
-from recurra.pipeline.ahead.linear_fit import fit_linear
+from recurra.pipeline.ahead.linear_fit import LinearFit, fit_linear
 from recurra.pipeline.ahead.reading import Dataset, prepare
 from recurra.pipeline.run import Run, Trained
 from recurra.scoring.forecasts import LEVELS
@@ -39,9 +39,9 @@ def train(run: Run, data: Any, valid_data: Any) -> Trained:
     if run.writer and not run.settings.resume:
         run.writer.clear_resume_state()
     started = now()
-    windows, judge = _training_windows(dataset, dataset.cuts), _judge(dataset, run.seed)
+    dataset, judge, linear = _fit_on_the_better_scale(run, dataset)
+    windows = _training_windows(dataset, dataset.cuts)
     choices = recipe.choose(run, windows, dataset.covariates)
-    linear = fit_linear(windows, judge, run.seed)
     forecaster = _forecaster(dataset, choices, windows, linear.model)
     network = _new_network(run, forecaster)
     engine = TorchEngine(network)
@@ -55,7 +55,7 @@ def train(run: Run, data: Any, valid_data: Any) -> Trained:
         note(f"The time limit left room for {state.step:,} steps, which ended in epoch {state.epoch}.")
     parts = judge.parts(forecaster, engine)
     forecaster = judge.calibrated(forecaster, parts)
-    validation = _without_bands(backtest(forecaster, engine, judge.windows, dataset.reach.horizon))
+    validation = _without_bands(backtest(forecaster, engine, judge.windows, dataset.framing.horizon))
     _note_lack_of_skill(judge, forecaster.blended(parts))
     facts = {"rows": int((dataset.cuts - dataset.training.panel.starts).sum()), "epochs": state.epoch, "refit": False}
 
@@ -71,26 +71,40 @@ def train(run: Run, data: Any, valid_data: Any) -> Trained:
     return Trained(task, engine, state.history, validation, facts | {"best_epoch": state.best_epoch})
 
 
+def _fit_on_the_better_scale(run: Run, dataset: Dataset) -> tuple[Dataset, Judge, LinearFit]:
+    """Where the linear forecast does better on logarithms, the targets that are never negative are read as those."""
+    datasets, never_negative = [dataset], dataset.training.never_negative
+    if any(never_negative) and not run.parent and run.settings.recipe != "plain":
+        datasets.append(replace(dataset, framing=replace(dataset.framing, logarithmic=never_negative)))
+    fits, errors = [], []
+    for candidate in datasets:
+        judge = _judge(candidate, run.seed)
+        linear = fit_linear(_training_windows(candidate, candidate.cuts), judge, run.seed)
+        fits.append((candidate, judge, linear))
+        errors.append(judge.error(np.concatenate([linear.model.forecast(cut) for cut in judge.windows.chunks()])))
+    return fits[judge.choose(errors)]
+
+
 def _training_windows(dataset: Dataset, stops: np.ndarray) -> Windows:
     """Every origin with a whole lookback before it, or half of a short series. Late ones have less of a horizon."""
-    starts, reach = dataset.training.panel.starts, dataset.reach
-    origins = rolling_origins(starts + np.clip((stops - starts) // 2, 1, reach.lookback), stops, 1)
-    return Windows(dataset.training, reach, dataset.covariates.past_numbers, origins, stops)
+    starts, framing = dataset.training.panel.starts, dataset.framing
+    origins = rolling_origins(starts + np.clip((stops - starts) // 2, 1, framing.lookback), stops, 1)
+    return Windows(dataset.training, framing, dataset.covariates.past_numbers, origins, stops)
 
 
 def _judge(dataset: Dataset, seed: int) -> Judge:
-    panel, horizon = dataset.validation.panel, dataset.reach.horizon
+    panel, horizon = dataset.validation.panel, dataset.framing.horizon
     origins = rolling_origins(dataset.firsts, panel.ends, horizon)
     most = max(32, min(_VALIDATION_WINDOWS, _VALIDATION_VALUES // horizon) // len(dataset.targets))
     origins = np.sort(np.random.default_rng(seed).choice(origins, min(most, len(origins)), replace=False))
-    windows = Windows(dataset.validation, dataset.reach, dataset.covariates.past_numbers, origins, panel.ends)
+    windows = Windows(dataset.validation, dataset.framing, dataset.covariates.past_numbers, origins, panel.ends)
     if not len(origins) or not (judge := Judge(windows, dataset.firsts)).values:
         raise DataError(f"{panel.source} has too few values to validate on. Give more of each series.")
     return judge
 
 
 def _forecaster(dataset: Dataset, choices: recipe.Choices, windows: Windows, linear: LinearForecast) -> Forecaster:
-    targets, horizon, panel = len(dataset.targets), dataset.reach.horizon, dataset.training.panel
+    targets, horizon = len(dataset.targets), dataset.framing.horizon
     errors, counts = np.zeros((2, targets, horizon))
     for cut in windows.chunks(windows.sample(max(2000, 100 * targets), np.random.default_rng(0))):
         misses = np.abs(cut.scaled_truth - linear.forecast(cut)).clip(max=5)
@@ -100,9 +114,9 @@ def _forecaster(dataset: Dataset, choices: recipe.Choices, windows: Windows, lin
     usual = errors.sum(axis=1, keepdims=True) / counts.sum(axis=1, keepdims=True).clip(1)
     spread = np.maximum.accumulate((errors + 3 * usual) / (counts + 3), axis=1).clip(1e-4).astype(np.float32)
     return Forecaster(
-        reach=dataset.reach,
+        framing=dataset.framing,
         targets=dataset.targets,
-        never_negative=[not (values < 0).any() for values in panel.values],
+        never_negative=dataset.training.never_negative,
         covariates=dataset.covariates,
         architecture=recipe.architecture(choices, windows, dataset.covariates),
         linear=linear,
@@ -178,7 +192,7 @@ def _without_bands(scores: dict[str, Any]) -> dict[str, Any]:
 
 
 def _note_lack_of_skill(judge: Judge, forecast: np.ndarray) -> None:
-    for name, season in ("the last value", 1), ("the last season", judge.windows.reach.season):
+    for name, season in ("the last value", 1), ("the last season", judge.windows.framing.season):
         if not judge.clearly_better(
             forecast, np.concatenate([cut.last_season(season) for cut in judge.windows.chunks()])
         ):
@@ -189,10 +203,11 @@ def _note_lack_of_skill(judge: Judge, forecast: np.ndarray) -> None:
 def _describe(
     run: Run, forecaster: Forecaster, network: AheadNetwork, choices: recipe.Choices, windows: Windows
 ) -> None:
-    reach, weights = forecaster.reach, sum(weight.numel() for weight in network.parameters())
-    season = f"a season of {reach.season:,}" if reach.season > 1 else "no season"
+    framing, weights = forecaster.framing, sum(weight.numel() for weight in network.parameters())
+    season = f"a season of {framing.season:,}" if framing.season > 1 else "no season"
     calendar = f", and the time of {' and '.join(cycles)}" if (cycles := forecaster.covariates.calendar) else ""
-    note(f"Forecast: {reach.horizon:,} steps from the last {reach.lookback:,}, with {season}{calendar}")
+    scale = ", on a log scale" * any(framing.logarithmic)
+    note(f"Forecast: {framing.horizon:,} steps from the last {framing.lookback:,}{scale}, with {season}{calendar}")
     note(f"Network: {forecaster.architecture.name} over segments of {choices.segment}, {weights:,} weights")
     count = min(len(windows), choices.windows_an_epoch)
     note(f"Training: up to {choices.epochs} epochs of {count:,} windows, {choices.batch_size} a step, on {run.device}")

@@ -31,14 +31,14 @@ class Epoch:
         return len(self._batches)
 
     def __iter__(self) -> Iterator[dict[str, Tensor]]:
-        forecaster, lookback = self._forecaster, self._forecaster.reach.lookback
+        forecaster, lookback = self._forecaster, self._forecaster.framing.lookback
         for picks in self._batches:
             shortened = self._random.random(len(picks)) < self._choices.shortened
             kept = np.where(shortened, self._random.integers(1 + lookback // 8, 1 + lookback, len(picks)), lookback)
             cut = self._windows.cut(picks, kept)
             batch = forecaster.network_inputs(self._windows.history.panel, cut, forecaster.linear.forecast(cut))
             batch["truth"] = np.nan_to_num(cut.scaled_truth)
-            batch["weights"] = (~np.isnan(cut.truth) / np.float32(forecaster.reach.horizon)).astype(np.float32)
+            batch["weights"] = (~np.isnan(cut.truth) / np.float32(forecaster.framing.horizon)).astype(np.float32)
             batch["spread"] = forecaster.spread[cut.targets]
             yield to_tensors(batch, self._device)
 

@@ -6,10 +6,11 @@ from dataclasses import replace
 import numpy as np
 
 from recurra.engine import Engine
-from recurra.features.windows import Windows
+from recurra.features.windows import Scaling, Windows
 from recurra.scoring.forecasts import LEVELS
 from recurra.tasks.ahead.forecaster import Forecaster, Parts
 
+_TOLL = 0.15
 _SHARES = np.linspace(0, 1, 11)
 # Errors on later steps run above those in training. This stands in for what too few validation steps cannot show.
 _USUAL_WIDENING, _HORIZONS_TO_TRUST = 1.25, 4
@@ -23,26 +24,27 @@ class Judge:
         spans = windows.history.spans(np.maximum(firsts, panel.starts + 1))
         deviations = np.array([spans[index].std() if length else 0 for index, length in enumerate(spans.lengths)])
         parts = [
-            (
-                cut.scaled_truth,
-                cut.scale / np.maximum(deviations[cut.targets * len(panel) + cut.series, None], cut.scale / 4),
-            )
-            for cut in windows.chunks()
+            (cut.truth, deviations[cut.targets * len(panel) + cut.series], *cut.scaling) for cut in windows.chunks()
         ]
-        self._truth, self._weights = (np.concatenate(part) for part in zip(*parts, strict=True))
+        self._truth, units, *scaling = (np.concatenate(part) for part in zip(*parts, strict=True))
+        self._scaling = Scaling(*scaling)
+        # A series that was flat until now has no deviation to speak of.
+        self._units = np.maximum(
+            units[:, None],
+            np.ptp(np.nan_to_num(self._truth - self._scaling.undo(0)), axis=1, keepdims=True) / 50 + 1e-30,
+        )
         self.values = int(np.count_nonzero(~np.isnan(self._truth)))
         # Forecasts that overlap in time err together, so the evidence is the number that fit side by side.
-        side_by_side = ((panel.ends - firsts) / windows.reach.horizon).sum() * len(panel.values)
+        side_by_side = ((panel.ends - firsts) / windows.framing.horizon).sum() * len(panel.values)
         self.evidence = float(np.clip(side_by_side, 1, len(windows)))
 
     def error(self, forecast: np.ndarray) -> float:
         """Of forecasts on each window's own scale."""
         return float(self._errors(forecast).sum() / self.values)
 
-    def choose(self, forecasts: Sequence[np.ndarray]) -> int:
-        """Of forecasts that are ever bolder, the best one, less a toll on boldness where evidence is short."""
-        toll = np.linspace(0, 0.15 / self.evidence**0.5, len(forecasts))
-        return int(np.argmin([self.error(forecast) for forecast in forecasts] * (1 + toll)))
+    def choose(self, errors: Sequence[float]) -> int:
+        """Of models that are ever bolder, the best one, after a toll on boldness where evidence is short."""
+        return int(np.argmin(errors * (1 + np.linspace(0, _TOLL / self.evidence**0.5, len(errors)))))
 
     def clearly_better(self, forecast: np.ndarray, other: np.ndarray) -> bool:
         gains = (self._errors(other) - self._errors(forecast)).sum(axis=1)
@@ -57,8 +59,8 @@ class Judge:
         """With the network's share in the blend, and with bands that cover what they say."""
         if forecaster.from_linear:
             blends = [replace(forecaster, share=float(share)) for share in _SHARES]
-            forecaster = blends[self.choose([blend.blended(parts) for blend in blends])]
-        misses = (self._truth - forecaster.blended(parts))[..., None]
+            forecaster = blends[self.choose([self.error(blend.blended(parts)) for blend in blends])]
+        misses = (self._scaling.apply(self._truth) - forecaster.blended(parts))[..., None]
         needed = np.maximum(-misses / parts.margins[..., 0], misses / parts.margins[..., 1])
         targets = len(forecaster.targets)
         trust, widening = 1 / (1 + _HORIZONS_TO_TRUST * targets / self.evidence), forecaster.widening.copy()
@@ -71,4 +73,4 @@ class Judge:
         return replace(forecaster, widening=widening)
 
     def _errors(self, forecast: np.ndarray) -> np.ndarray:
-        return np.where(np.isnan(self._truth), 0, np.abs(self._truth - forecast)) * self._weights
+        return np.where(np.isnan(self._truth), 0, np.abs(self._truth - self._scaling.undo(forecast))) / self._units

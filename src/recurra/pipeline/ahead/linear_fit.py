@@ -38,10 +38,10 @@ class _Rows(NamedTuple):
 
 def fit_linear(windows: Windows, judge: Judge | tuple[float, float], seed: int) -> LinearFit:
     """The penalties are those that the `judge` prefers, or else the two that are given in its place."""
-    reach, channels = windows.reach, windows.history.panel.past.shape[1]
-    steps = min(reach.lookback, max(_USUAL_STEPS, reach.season))
-    recent = min(steps, max(2 * reach.horizon, 24), max(1, _MOST_RECENT_INPUTS // (1 + channels))) if channels else 1
-    size = reach.lookback + 2 * reach.horizon + recent * (1 + channels)
+    framing, channels = windows.framing, windows.history.panel.past.shape[1]
+    steps = min(framing.lookback, max(_USUAL_STEPS, framing.season))
+    recent = min(steps, max(2 * framing.horizon, 24), max(1, _MOST_RECENT_INPUTS // (1 + channels))) if channels else 1
+    size = framing.lookback + 2 * framing.horizon + recent * (1 + channels)
     picks = windows.sample(min(_MOST_WINDOWS, _MOST_VALUES // size), np.random.default_rng(seed))
     effects = _fit_effects(windows, picks[: 8 * _FEW_WINDOWS])
 
@@ -58,12 +58,12 @@ def fit_linear(windows: Windows, judge: Judge | tuple[float, float], seed: int) 
 
     def best(forecasts: Iterator[np.ndarray]) -> int:
         return (
-            judge.choose([held.effects + forecast for forecast in forecasts])
+            judge.choose([judge.error(held.effects + forecast) for forecast in forecasts])
             if held and isinstance(judge, Judge)
             else 0
         )
 
-    smoothing = _fit_smoothing(rows.history[:_FEW_WINDOWS], rows.truth[:_FEW_WINDOWS], reach.season)
+    smoothing = _fit_smoothing(rows.history[:_FEW_WINDOWS], rows.truth[:_FEW_WINDOWS], framing.season)
     path = [smoothing + change for change in _ridge(rows.history, rows.truth - rows.history @ smoothing, penalties[0])]
     first = best(held.history @ weights for weights in path if held)
     model = LinearForecast(effects, path[first], np.zeros((0, 0, 0, 0), np.float32))
@@ -81,7 +81,7 @@ def fit_linear(windows: Windows, judge: Judge | tuple[float, float], seed: int) 
         return held.history @ model.weights + corrections.swapaxes(0, 1).reshape(len(held.recent), -1)
 
     second = best(with_past(held, weights) for weights in paths if held)
-    past_weights = paths[second].reshape(len(targets), recent, 1 + channels, reach.horizon)
+    past_weights = paths[second].reshape(len(targets), recent, 1 + channels, framing.horizon)
     return LinearFit(replace(model, past_weights=past_weights), (penalties[0][first], penalties[1][second]))
 
 
@@ -153,7 +153,7 @@ def _fit_effects(windows: Windows, picks: np.ndarray) -> KnownEffects:
     targets, channels, lookback = (
         len(windows.history.filled),
         windows.history.panel.known.shape[1],
-        windows.reach.lookback,
+        windows.framing.lookback,
     )
     if not channels:
         return KnownEffects(np.zeros((targets, 0)), 1.0)

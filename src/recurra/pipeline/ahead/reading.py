@@ -19,7 +19,7 @@ from recurra.features.numbers import Number
 from recurra.features.panel import Panel, SeriesLayout
 from recurra.features.seasons import find_seasons
 from recurra.features.series import MOST_STEP_LABELS
-from recurra.features.windows import History, Reach
+from recurra.features.windows import Framing, History
 from recurra.notes import note, warn
 from recurra.pipeline.ahead import recipe
 from recurra.pipeline.run import Run
@@ -37,7 +37,7 @@ _HELD_SHARE, _FEWEST_STEPS = 0.15, 8
 @dataclass(frozen=True)
 class Dataset:
     layout: SeriesLayout
-    reach: Reach
+    framing: Framing
     targets: list[Number]
     covariates: Covariates
     training: History
@@ -57,7 +57,7 @@ def prepare(run: Run, data: Any, valid_data: Any) -> Dataset:
         layout, past, known = _choose_columns(table, settings)
         panel = layout.read(table)
         layout = replace(layout, spacing=panel.spacing)
-    _check_lengths(panel, settings.horizon or (parent.forecaster.reach.horizon if parent else 1))
+    _check_lengths(panel, settings.horizon or (parent.forecaster.framing.horizon if parent else 1))
     note(
         f"Series: {len(panel):,}, with {panel.lengths.sum():,} steps {panel.spacing.name if layout.time else 'in all'}"
     )
@@ -67,13 +67,13 @@ def prepare(run: Run, data: Any, valid_data: Any) -> Dataset:
         return panel.ends - held * (valid_data is None)
 
     if parent:
-        reach, cuts = parent.forecaster.reach, cuts_for(parent.forecaster.reach.horizon)
+        framing, cuts = parent.forecaster.framing, cuts_for(parent.forecaster.framing.horizon)
         targets, covariates = parent.forecaster.targets, parent.forecaster.covariates
     else:
         seasons = [settings.season] if settings.season else _find_seasons(panel, cuts_for(settings.horizon or 1))
         horizon = settings.horizon or recipe.default_horizon(seasons[0], panel.lengths)
         cuts = cuts_for(horizon)
-        reach = recipe.reach(settings, horizon, seasons, cuts - panel.starts)
+        framing = recipe.framing(settings, horizon, seasons, cuts - panel.starts, len(layout.targets))
         rows = panel.rows[runs(panel.starts, cuts - panel.starts)]
         early = table.take(np.sort(rows[rows >= 0]))
         span = np.ptp(panel.times[np.r_[panel.starts, cuts - 1]])
@@ -87,14 +87,14 @@ def prepare(run: Run, data: Any, valid_data: Any) -> Dataset:
 
     validation, firsts = training, cuts
     if valid_data is not None:
-        later, firsts = _after(layout, panel, read_panel(valid_data, settings, layout, covariates)[1], reach)
+        later, firsts = _after(layout, panel, read_panel(valid_data, settings, layout, covariates)[1], framing)
         validation = History(later)
     seen = Seen(layout.identities(panel), panel.times[panel.ends - 1])
     if parent:
         if (firsts < parent.seen.first_new_steps(layout, validation.panel)).any():
             warn("The --init-from model has trained on steps that validate this one, so the score flatters it.")
         seen = Seen(np.r_[parent.seen.identities, seen.identities], np.r_[parent.seen.last_times, seen.last_times])
-    return Dataset(layout, reach, targets, covariates, training, cuts, validation, firsts, seen)
+    return Dataset(layout, framing, targets, covariates, training, cuts, validation, firsts, seen)
 
 
 def _choose_columns(table: Table, settings: Settings) -> tuple[SeriesLayout, dict[str, str], dict[str, str]]:
@@ -196,7 +196,7 @@ def _find_seasons(panel: Panel, cuts: np.ndarray) -> list[int]:
     return find_seasons(spans.take(np.flatnonzero(spans.lengths)), panel.spacing.cycles)
 
 
-def _after(layout: SeriesLayout, train: Panel, valid: Panel, reach: Reach) -> tuple[Panel, np.ndarray]:
+def _after(layout: SeriesLayout, train: Panel, valid: Panel, framing: Framing) -> tuple[Panel, np.ndarray]:
     """The series of `--valid`, each behind the training series that it continues, and their first steps to score."""
     shift, pieces, new = len(train.times), [], []
     arrays = {
@@ -215,7 +215,7 @@ def _after(layout: SeriesLayout, train: Panel, valid: Panel, reach: Reach) -> tu
                 ahead = np.round(positions[1:] - positions[0])
             else:
                 ahead = np.arange(1, len(own) + 1) - len(earlier) * (identity in alike)
-            if ahead[-1] > 0 and ahead[0] <= 1 + reach.horizon:
+            if ahead[-1] > 0 and ahead[0] <= 1 + framing.horizon:
                 own = own[ahead > 0]
                 earlier = np.r_[earlier, np.full(int(ahead[ahead > 0][0]) - 1, -1)]
             else:
@@ -230,4 +230,4 @@ def _after(layout: SeriesLayout, train: Panel, valid: Panel, reach: Reach) -> tu
     joined.times[:] = joined.spacing.advance(joined.times, np.arange(len(steps)) - last_real)
     if not any(new):
         note(f"{valid.source} does not continue the training series, so its series are taken as other ones.")
-    return joined, first_origins(joined, joined.starts + new, reach.lookback, reach.horizon)
+    return joined, first_origins(joined, joined.starts + new, framing.lookback, framing.horizon)

@@ -9,7 +9,7 @@ import numpy as np
 from recurra.architecture import AheadArchitecture
 from recurra.errors import SettingsError
 from recurra.features.covariates import Covariates
-from recurra.features.windows import Reach, Windows
+from recurra.features.windows import Framing, Windows
 from recurra.pipeline.run import Run
 from recurra.settings import Settings
 from recurra.tasks.ahead import AheadTask
@@ -33,6 +33,7 @@ class Choices:
     recurrent_dropout: float = 0.0
     segment: int = 1
     future_segment: int = 1
+    echoes: int = 0
     epochs: int = 10
     windows_an_epoch: int = _WINDOWS_AN_EPOCH
     patience: int = 3
@@ -78,7 +79,7 @@ def default_horizon(season: int, lengths: np.ndarray) -> int:
     return int(np.clip(season if season > 3 else 12, 1, max(1, min(np.median(lengths) // 4, _USUAL_LOOKBACK))))
 
 
-def reach(settings: Settings, horizon: int, seasons: list[int], lengths: np.ndarray) -> Reach:
+def framing(settings: Settings, horizon: int, seasons: list[int], lengths: np.ndarray, targets: int) -> Framing:
     """`lengths` are those of the series' training parts."""
     season, longest = seasons[0], int(lengths.max())
     # The length that half of all steps have in their series, so that many stubs do not shorten it.
@@ -90,16 +91,17 @@ def reach(settings: Settings, horizon: int, seasons: list[int], lengths: np.ndar
         raise SettingsError(f"The longest series has {longest:,} steps to train on. Set {option} to less than that.")
     if lookback < season and settings.season:
         raise SettingsError(f"--lookback {lookback} is less than a season. Raise it to {season}, or set --season 1.")
-    return Reach(lookback, horizon, season if season <= lookback else 1)
+    return Framing(lookback, horizon, season if season <= lookback else 1, [False] * targets)
 
 
 def choose(run: Run, windows: Windows, covariates: Covariates) -> Choices:
-    choices = replace(_PLAIN, future_segment=windows.reach.horizon)
+    choices = replace(_PLAIN, future_segment=windows.framing.horizon)
     if run.settings.recipe != "plain":
         choices = _adapted(windows, covariates)
     if parent := run.parent_task(AheadTask):
         inherited = {
-            name: getattr(parent.architecture, name) for name in (*_SHAPE_OPTIONS, "segment", "future_segment")
+            name: getattr(parent.architecture, name)
+            for name in (*_SHAPE_OPTIONS, "segment", "future_segment", "echoes")
         }
         choices = replace(
             choices, **inherited, blend=parent.forecaster.from_linear, learning_rate=choices.learning_rate / 3
@@ -108,7 +110,7 @@ def choose(run: Run, windows: Windows, covariates: Covariates) -> Choices:
 
 
 def _adapted(windows: Windows, covariates: Covariates) -> Choices:
-    lookback, horizon, season = windows.reach.lookback, windows.reach.horizon, windows.reach.season
+    lookback, horizon, season = windows.framing.lookback, windows.framing.horizon, windows.framing.season
     # Segments that divide the season meet it in the same places every time.
     wanted = max(1, lookback / _SEGMENTS)
     sizes = [
@@ -126,6 +128,7 @@ def _adapted(windows: Windows, covariates: Covariates) -> Choices:
         embedding_size=width,
         segment=segment,
         future_segment=future_segment,
+        echoes=min(lookback // season - 1, 14) if season > 1 else 0,
         epochs=epochs,
         patience=max(3, epochs // 3),
         batch_size=batch_size,
@@ -133,14 +136,14 @@ def _adapted(windows: Windows, covariates: Covariates) -> Choices:
 
 
 def architecture(choices: Choices, windows: Windows, covariates: Covariates) -> AheadArchitecture:
-    panel, each_segment = windows.history.panel, covariates.calendar_width + 2
+    panel, each_segment = windows.history.panel, covariates.calendar_width + 2 + choices.echoes
     past, known = panel.past.shape[1], panel.known.shape[1]
     shared = {name: value for name, value in vars(choices).items() if name in AheadArchitecture.__dataclass_fields__}
     return AheadArchitecture(
         **shared,
         past_width=choices.segment * (2 + past + known) + each_segment,
         future_width=choices.future_segment * (2 + known) + each_segment,
-        horizon=windows.reach.horizon,
+        horizon=windows.framing.horizon,
         targets=len(panel.values),
     )
 

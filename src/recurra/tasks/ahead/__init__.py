@@ -84,7 +84,7 @@ class AheadTask(Task):
         names = [f"{target}_{suffix}" for target in targets for suffix in suffixes]
         for cut in windows.chunks():
             forecast, bands = self.forecaster.finish(cut, self.forecaster.parts(engine, panel, cut))
-            numbers = _rounded(np.dstack([forecast, bands.reshape(*forecast.shape, -1)]), cut.scale, cut.centre)
+            numbers = _rounded(np.dstack([forecast, bands.reshape(*forecast.shape, -1)]))
             by_step = numbers[:, :horizon].reshape(-1, len(targets), horizon, len(suffixes)).swapaxes(1, 2)
             columns = pl.DataFrame(by_step.reshape(-1, len(names)), names, orient="row").fill_nan(None)
             yield Predicted(places.slice(done, len(columns)), columns, row_for_row=False)
@@ -104,8 +104,8 @@ class AheadTask(Task):
         return forecast_chart(self.forecaster, engine, _last_of_each_series(windows), horizon)
 
     def sample(self, data: Any, settings: Settings, most: int) -> Encoded:
-        panel, reach = self._read(data, settings)[1], self.forecaster.reach
-        origins = rolling_origins(panel.starts + np.clip(panel.lengths // 2, 1, reach.lookback), panel.ends + 1, 1)
+        panel, framing = self._read(data, settings)[1], self.forecaster.framing
+        origins = rolling_origins(panel.starts + np.clip(panel.lengths // 2, 1, framing.lookback), panel.ends + 1, 1)
         windows = self.forecaster.windows(History(panel), origins, panel.ends)
         cut = windows.cut(np.sort(windows.sample(most, np.random.default_rng(0))))
         arrays = self.forecaster.network_inputs(panel, cut, self.forecaster.linear.forecast(cut))
@@ -116,7 +116,7 @@ class AheadTask(Task):
         return read_panel(data, settings, self.layout, self.forecaster.covariates)
 
     def _horizon(self, settings: Settings) -> int:
-        trained = self.forecaster.reach.horizon
+        trained = self.forecaster.framing.horizon
         if (settings.horizon or 0) > trained:
             raise SettingsError(
                 f"This model forecasts up to {trained:,} steps. Train it again with --horizon {settings.horizon}."
@@ -142,7 +142,7 @@ class AheadTask(Task):
         if settings.from_ is not None:
             firsts = _steps_from(panel, settings.from_)
         elif (new < panel.ends).any():
-            firsts = first_origins(panel, new, self.forecaster.reach.lookback, horizon)
+            firsts = first_origins(panel, new, self.forecaster.framing.lookback, horizon)
         else:
             last_part = np.maximum(horizon, (_SHARE_WHEN_ALL_IS_SEEN * panel.lengths).astype(np.int64))
             firsts = np.maximum(panel.ends - last_part, panel.starts + (panel.lengths + 1) // 2)
@@ -153,7 +153,7 @@ class AheadTask(Task):
             )
         count = int(np.maximum(panel.ends - firsts - horizon + 1, 0).sum()) * len(self.layout.targets)
         stride = settings.stride or max(1, -(-count // _MOST_WINDOWS))
-        while not settings.stride and np.gcd(stride, self.forecaster.reach.season) > 1:
+        while not settings.stride and np.gcd(stride, self.forecaster.framing.season) > 1:
             stride += 1  # or every origin would fall on the same few hours of the day
         origins = rolling_origins(firsts, panel.ends, horizon, stride)
         if not len(origins):
@@ -165,7 +165,7 @@ class AheadTask(Task):
         return self.forecaster.windows(History(panel), origins, panel.ends)
 
     def _note_short_histories(self, panel: Panel, origins: np.ndarray) -> None:
-        series, lookback = panel.series_of(origins - 1), self.forecaster.reach.lookback
+        series, lookback = panel.series_of(origins - 1), self.forecaster.framing.lookback
         lengths = origins - panel.starts[series]
         if short := int((lengths < lookback).sum()):
             note(
@@ -230,7 +230,8 @@ def _require_known_future(table: Table, panel: Panel, covariates: Covariates, ho
             )
 
 
-def _rounded(numbers: np.ndarray, scale: np.ndarray, centre: np.ndarray) -> np.ndarray:
-    """Float32 arithmetic leaves only noise past a millionth of a window's scale."""
-    unit = 10.0 ** np.ceil(6 - np.log10(np.maximum(scale, 1e-8 * np.abs(centre) + 1e-20)))[..., None]
+def _rounded(numbers: np.ndarray) -> np.ndarray:
+    """[windows, ...] without the digits that are only the noise of float32 arithmetic."""
+    spread, size = np.ptp(numbers, axis=(1, 2), keepdims=True), np.abs(numbers).max(axis=(1, 2), keepdims=True)
+    unit = 10.0 ** np.ceil(5 - np.log10(np.maximum(spread, 1e-7 * size + 1e-20)))
     return (numbers * unit).round() / unit + 0.0

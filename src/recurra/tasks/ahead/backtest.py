@@ -25,7 +25,7 @@ def rolling_origins(firsts: np.ndarray, ends: np.ndarray, horizon: int, stride: 
 
 def backtest(forecaster: Forecaster, engine: Engine, windows: Windows, horizon: int) -> dict[str, Any]:
     """Laid out as `Task.evaluate` says. With several targets, `overall` is one more report, in standardised units."""
-    panel, targets, season = windows.history.panel, forecaster.targets, forecaster.reach.season
+    panel, targets, season = windows.history.panel, forecaster.targets, forecaster.framing.season
     errors: dict[str, Errors] = defaultdict(lambda: Errors(np.array([target.scale for target in targets]), horizon))
     units = _usual_errors(panel, windows.origins, season)
 

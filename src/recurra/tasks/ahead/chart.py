@@ -17,7 +17,7 @@ def forecast_chart(forecaster: Forecaster, engine: Engine, windows: Windows, hor
         note(f"The chart shows the first {MOST_PANES} of {len(windows):,} forecasts.")
     cut = windows.cut(np.arange(min(len(windows), MOST_PANES)))
     forecast, bands = forecaster.finish(cut, forecaster.parts(engine, panel, cut))
-    shown = max(4 * horizon, min(2 * forecaster.reach.season, 8 * horizon), 60)
+    shown = max(4 * horizon, min(2 * forecaster.framing.season, 8 * horizon), 60)
     panes = []
     for index, (series, origin, target) in enumerate(zip(cut.series, cut.origins, cut.targets, strict=True)):
         steps = np.arange(max(panel.starts[series], origin - shown), origin + horizon)

@@ -10,7 +10,7 @@ from recurra.engine import Engine
 from recurra.features.covariates import Covariates
 from recurra.features.numbers import Number
 from recurra.features.panel import Panel
-from recurra.features.windows import Cut, History, Reach, Windows
+from recurra.features.windows import Cut, Framing, History, Windows
 from recurra.stored import stored
 from recurra.tasks.ahead.linear import LinearForecast
 
@@ -26,7 +26,7 @@ class Parts(NamedTuple):
 @stored("forecaster")
 @dataclass(frozen=True)
 class Forecaster:
-    reach: Reach
+    framing: Framing
     targets: list[Number]  # their scales are the standardised units
     never_negative: list[bool]
     covariates: Covariates
@@ -38,16 +38,16 @@ class Forecaster:
     widening: np.ndarray  # [targets, levels]: what validation showed that the margins need
 
     def windows(self, history: History, origins: np.ndarray, stops: np.ndarray) -> Windows:
-        return Windows(history, self.reach, self.covariates.past_numbers, origins, stops)
+        return Windows(history, self.framing, self.covariates.past_numbers, origins, stops)
 
     def network_inputs(self, panel: Panel, cut: Cut, linear: np.ndarray) -> dict[str, np.ndarray]:
         """The history and the horizon in segments. The last value is taken off, so that only changes are learned."""
-        lookback, horizon, last = self.reach.lookback, self.reach.horizon, cut.history[:, -1:]
+        lookback, horizon, last = self.framing.lookback, self.framing.horizon, cut.history[:, -1:]
         base = linear if self.from_linear else np.repeat(last, horizon, axis=1)
         before = [np.stack([cut.history - last, ~cut.observed], axis=2), cut.past, cut.known[:, :lookback]]
-        after = [np.stack([base - last, cut.last_season(self.reach.season) - last], axis=2), cut.known[:, lookback:]]
-        # How much a series varies for its level tells what a given percentage is on the window's scale.
-        variation = np.nan_to_num(cut.scale / (cut.scale + np.abs(cut.centre)))
+        after = [np.stack([base - last, cut.last_season(self.framing.season) - last], axis=2), cut.known[:, lookback:]]
+        echoes, faithfulness = _echoes(cut.history, base, self.framing.season, self.architecture.echoes)
+        constants = np.hstack([last, cut.scaling.variation, faithfulness])
 
         def segments(steps: list[np.ndarray], size: int, first: int) -> np.ndarray:
             joined, start = np.concatenate(steps, axis=2), first // size * size
@@ -55,14 +55,16 @@ class Forecaster:
             joined = np.pad(joined, ((0, 0), padding, (0, 0))).reshape(len(cut), -1, size * joined.shape[2])
             openings = cut.origins[:, None] + start + size * np.arange(joined.shape[1])
             phases = self.covariates.phases(panel.times_at(cut.series[:, None], openings))
-            constants = np.broadcast_to(np.hstack([last, variation])[:, None], (*joined.shape[:2], 2))
-            return np.concatenate([joined, phases, constants], axis=2, dtype=np.float32)
+            return np.concatenate(
+                [joined, phases, constants[:, None].repeat(joined.shape[1], axis=1)], axis=2, dtype=np.float32
+            )
 
         return {
             "past": segments(before, self.architecture.segment, -lookback),
             "future": segments(after, self.architecture.future_segment, 0),
             "target": cut.targets,
             "base": base,
+            "echoes": echoes,
         }
 
     def parts(self, engine: Engine, panel: Panel, cut: Cut) -> Parts:
@@ -76,7 +78,7 @@ class Forecaster:
     def in_units(self, cut: Cut, forecast: np.ndarray) -> np.ndarray:
         """What has never been negative, such as sales, is not forecast to be."""
         bounded = np.array(self.never_negative)[cut.targets, None] & (cut.lowest >= 0)
-        return np.maximum(cut.unscaled(forecast), np.where(bounded, 0, -np.inf))
+        return np.maximum(cut.scaling.undo(forecast), np.where(bounded, 0, -np.inf))
 
     def finish(self, cut: Cut, parts: Parts) -> tuple[np.ndarray, np.ndarray]:
         """The forecast [windows, horizon] and its bands [windows, horizon, levels, 2], in the target's units."""
@@ -84,3 +86,19 @@ class Forecaster:
         margins = np.maximum.accumulate(parts.margins * self.widening[cut.targets, None, :, None], axis=2)
         bands = forecast[..., None, None] + margins * [-1, 1]
         return self.in_units(cut, forecast), self.in_units(cut, bands.reshape(len(cut), -1)).reshape(bands.shape)
+
+
+def _echoes(history: np.ndarray, base: np.ndarray, season: int, count: int) -> tuple[np.ndarray, np.ndarray]:
+    """What the series did 1 to `count` seasons before each step of the horizon, as a departure from `base`.
+
+    With them, [windows, count], how well each of those lags has foretold the latest seasons.
+    """
+    lookback, lags = history.shape[1], season * np.arange(1, count + 1)
+    echoes = np.hstack([history, base]).take(lookback + np.arange(base.shape[1])[:, None] - lags, axis=1)
+    misses = np.zeros((len(history), count), np.float32)
+    for index, lag in enumerate(lags):
+        steps = min(4 * season, lookback - lag)
+        changes = history[:, -steps:] - history[:, -steps - lag : -lag]
+        misses[:, index] = np.abs(changes - changes.mean(axis=1, keepdims=True)).mean(axis=1)
+    misses = np.log(misses + 0.01)
+    return echoes - base[..., None], misses - misses[:, :1] * (np.arange(count) > 0)
