@@ -63,6 +63,7 @@ class AheadArchitecture:
     future_segment: int
     past_width: int
     future_width: int
+    echoes: int  # how many earlier seasons the forecast can copy from
     horizon: int
     targets: int
 

@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -10,7 +10,7 @@ import torch
 from recurra.batching import Encoded
 from recurra.engines.pytorch import TorchEngine, to_tensors
 from recurra.errors import DataError
-from recurra.features.windows import Windows
+from recurra.features.windows import Cut, Framing, Windows
 from recurra.networks.ahead import AheadNetwork
 from recurra.notes import note, quietly
 from recurra.pipeline.ahead import recipe
@@ -33,14 +33,20 @@ _VALIDATION_WINDOWS, _VALIDATION_VALUES = 6000, 1_000_000
 _REFIT_SHARE = 0.25  # of the first training's steps
 
 
+class _Trial(NamedTuple):
+    windows: Windows
+    judge: Judge
+    linear: LinearFit
+    error: float
+
+
 def train(run: Run, data: Any, valid_data: Any) -> Trained:
     recipe.check_options(run, has_valid=valid_data is not None)
     dataset = prepare(run, data, valid_data)
     if run.writer and not run.settings.resume:
         run.writer.clear_resume_state()
     started = now()
-    dataset, judge, linear = _fit_on_the_better_scale(run, dataset)
-    windows = _training_windows(dataset, dataset.cuts)
+    windows, judge, linear, _ = _fit_best_framing(run, dataset)
     choices = recipe.choose(run, windows, dataset.covariates)
     forecaster = _forecaster(dataset, choices, windows, linear.model)
     network = _new_network(run, forecaster)
@@ -55,13 +61,13 @@ def train(run: Run, data: Any, valid_data: Any) -> Trained:
         note(f"The time limit left room for {state.step:,} steps, which ended in epoch {state.epoch}.")
     parts = judge.parts(forecaster, engine)
     forecaster = judge.calibrated(forecaster, parts)
-    validation = _without_bands(backtest(forecaster, engine, judge.windows, dataset.framing.horizon))
+    validation = _without_bands(backtest(forecaster, engine, judge.windows, windows.framing.horizon))
     _note_lack_of_skill(judge, forecaster.blended(parts))
     facts = {"rows": int((dataset.cuts - dataset.training.panel.starts).sum()), "epochs": state.epoch, "refit": False}
 
     if refit and run.interruption.signal_number is None:
         note("Training goes on with the validation steps too, since they are the latest.")
-        windows = _training_windows(dataset, dataset.training.panel.ends)
+        windows = _training_windows(dataset, windows.framing, dataset.training.panel.ends)
         forecaster = replace(forecaster, linear=fit_linear(windows, linear.penalties, run.seed).model)
         if state.best_epoch:
             steps = _REFIT_SHARE * state.history[state.best_epoch - 1]["step"]
@@ -71,40 +77,43 @@ def train(run: Run, data: Any, valid_data: Any) -> Trained:
     return Trained(task, engine, state.history, validation, facts | {"best_epoch": state.best_epoch})
 
 
-def _fit_on_the_better_scale(run: Run, dataset: Dataset) -> tuple[Dataset, Judge, LinearFit]:
-    """Where the linear forecast does better on logarithms, the targets that are never negative are read as those."""
-    datasets, never_negative = [dataset], dataset.training.never_negative
-    if any(never_negative) and not run.parent and run.settings.recipe != "plain":
-        datasets.append(replace(dataset, framing=replace(dataset.framing, logarithmic=never_negative)))
-    fits, errors = [], []
-    for candidate in datasets:
-        judge = _judge(candidate, run.seed)
-        linear = fit_linear(_training_windows(candidate, candidate.cuts), judge, run.seed)
-        fits.append((candidate, judge, linear))
-        errors.append(judge.error(np.concatenate([linear.model.forecast(cut) for cut in judge.windows.chunks()])))
-    return fits[judge.choose(errors)]
+def _fit_best_framing(run: Run, dataset: Dataset) -> _Trial:
+    """The linear forecast is quick to fit, so it tries the lookbacks, and then a log scale."""
+
+    def trial(framing: Framing) -> _Trial:
+        windows, judge = _training_windows(dataset, framing, dataset.cuts), _judge(dataset, framing, run.seed)
+        linear = fit_linear(windows, judge, run.seed)
+        return _Trial(windows, judge, linear, judge.error(judge.each(linear.model.forecast)))
+
+    def best(*trials: _Trial) -> _Trial:
+        return trials[trials[0].judge.choose([trial.error for trial in trials])]
+
+    chosen, never_negative = best(*map(trial, dataset.framings)), dataset.training.never_negative
+    if run.parent or run.settings.recipe == "plain" or not any(never_negative):
+        return chosen
+    return best(chosen, trial(replace(chosen.windows.framing, logarithmic=never_negative)))
 
 
-def _training_windows(dataset: Dataset, stops: np.ndarray) -> Windows:
+def _training_windows(dataset: Dataset, framing: Framing, stops: np.ndarray) -> Windows:
     """Every origin with a whole lookback before it, or half of a short series. Late ones have less of a horizon."""
-    starts, framing = dataset.training.panel.starts, dataset.framing
+    starts = dataset.training.panel.starts
     origins = rolling_origins(starts + np.clip((stops - starts) // 2, 1, framing.lookback), stops, 1)
     return Windows(dataset.training, framing, dataset.covariates.past_numbers, origins, stops)
 
 
-def _judge(dataset: Dataset, seed: int) -> Judge:
-    panel, horizon = dataset.validation.panel, dataset.framing.horizon
-    origins = rolling_origins(dataset.firsts, panel.ends, horizon)
-    most = max(32, min(_VALIDATION_WINDOWS, _VALIDATION_VALUES // horizon) // len(dataset.targets))
+def _judge(dataset: Dataset, framing: Framing, seed: int) -> Judge:
+    panel = dataset.validation.panel
+    origins = rolling_origins(dataset.firsts, panel.ends, framing.horizon)
+    most = max(32, min(_VALIDATION_WINDOWS, _VALIDATION_VALUES // framing.horizon) // len(dataset.targets))
     origins = np.sort(np.random.default_rng(seed).choice(origins, min(most, len(origins)), replace=False))
-    windows = Windows(dataset.validation, dataset.framing, dataset.covariates.past_numbers, origins, panel.ends)
+    windows = Windows(dataset.validation, framing, dataset.covariates.past_numbers, origins, panel.ends)
     if not len(origins) or not (judge := Judge(windows, dataset.firsts)).values:
         raise DataError(f"{panel.source} has too few values to validate on. Give more of each series.")
     return judge
 
 
 def _forecaster(dataset: Dataset, choices: recipe.Choices, windows: Windows, linear: LinearForecast) -> Forecaster:
-    targets, horizon = len(dataset.targets), dataset.framing.horizon
+    targets, horizon = len(dataset.targets), windows.framing.horizon
     errors, counts = np.zeros((2, targets, horizon))
     for cut in windows.chunks(windows.sample(max(2000, 100 * targets), np.random.default_rng(0))):
         misses = np.abs(cut.scaled_truth - linear.forecast(cut)).clip(max=5)
@@ -114,13 +123,13 @@ def _forecaster(dataset: Dataset, choices: recipe.Choices, windows: Windows, lin
     usual = errors.sum(axis=1, keepdims=True) / counts.sum(axis=1, keepdims=True).clip(1)
     spread = np.maximum.accumulate((errors + 3 * usual) / (counts + 3), axis=1).clip(1e-4).astype(np.float32)
     return Forecaster(
-        framing=dataset.framing,
+        framing=windows.framing,
         targets=dataset.targets,
         never_negative=dataset.training.never_negative,
         covariates=dataset.covariates,
         architecture=recipe.architecture(choices, windows, dataset.covariates),
         linear=linear,
-        from_linear=choices.blend and choices.from_linear,
+        from_linear=choices.blend,
         spread=spread,
         share=1.0,
         widening=np.ones((targets, len(LEVELS))),
@@ -157,6 +166,7 @@ def _fit(
         loss=AheadLoss(network, run.device),
         validate=judge and partial(validate, judge),
         regimen=recipe.regimen(run, choices),
+        replayable=True,
         interruption=run.interruption,
         deadline=deadline,
         checkpoint=run.checkpoint("first" if judge else "refit", contents),
@@ -193,9 +203,7 @@ def _without_bands(scores: dict[str, Any]) -> dict[str, Any]:
 
 def _note_lack_of_skill(judge: Judge, forecast: np.ndarray) -> None:
     for name, season in ("the last value", 1), ("the last season", judge.windows.framing.season):
-        if not judge.clearly_better(
-            forecast, np.concatenate([cut.last_season(season) for cut in judge.windows.chunks()])
-        ):
+        if not judge.clearly_better(forecast, judge.each(partial(Cut.last_season, season=season))):
             note(f"On the validation steps, the model is not clearly better than repeating {name}.")
             return
 

@@ -1,12 +1,12 @@
 """What the validation span decides: the best epoch, the blend and the width of the bands."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 import numpy as np
 
 from recurra.engine import Engine
-from recurra.features.windows import Scaling, Windows
+from recurra.features.windows import Cut, Scaling, Windows
 from recurra.scoring.forecasts import LEVELS
 from recurra.tasks.ahead.forecaster import Forecaster, Parts
 
@@ -50,6 +50,9 @@ class Judge:
         gains = (self._errors(other) - self._errors(forecast)).sum(axis=1)
         doubt = max(2 * gains.std(), 0.1 * self._errors(other).sum(axis=1).mean()) / self.evidence**0.5
         return bool(gains.mean() > doubt)
+
+    def each(self, forecast: Callable[[Cut], np.ndarray]) -> np.ndarray:
+        return np.concatenate([forecast(cut) for cut in self.windows.chunks()])
 
     def parts(self, forecaster: Forecaster, engine: Engine) -> Parts:
         parts = [forecaster.parts(engine, self.windows.history.panel, cut) for cut in self.windows.chunks()]

@@ -18,7 +18,7 @@ from recurra.training.trainer import Regimen
 _SHAPE_OPTIONS = ("cell", "hidden_size", "layers", "embedding_size")
 _DATA_OPTIONS = ("target", "input", "ignore", "kind", "group", "time_column", "horizon", "lookback", "season", "known")
 _USUAL_LOOKBACK, _SEGMENTS = 1024, 28
-_WINDOWS_AN_EPOCH, _WINDOWS_TO_SPEND, _FEWEST_STEPS = 50_000, 400_000, 200
+_WINDOWS_AN_EPOCH, _WINDOWS_TO_SPEND, _FEWEST_STEPS = 25_000, 300_000, 200
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -38,11 +38,10 @@ class Choices:
     windows_an_epoch: int = _WINDOWS_AN_EPOCH
     patience: int = 3
     batch_size: int = 128
-    learning_rate: float = 2e-3
+    learning_rate: float = 3e-3
     clip: float = 1.0
     weight_decay: float = 0.05
     shortened: float = 0.05  # the share of windows that lose some history, as a new series has little
-    from_linear: bool = True
     blend: bool = True
     refit: bool = True
 
@@ -79,19 +78,22 @@ def default_horizon(season: int, lengths: np.ndarray) -> int:
     return int(np.clip(season if season > 3 else 12, 1, max(1, min(np.median(lengths) // 4, _USUAL_LOOKBACK))))
 
 
-def framing(settings: Settings, horizon: int, seasons: list[int], lengths: np.ndarray, targets: int) -> Framing:
-    """`lengths` are those of the series' training parts."""
-    season, longest = seasons[0], int(lengths.max())
+def framings(settings: Settings, horizon: int, seasons: list[int], lengths: np.ndarray, targets: int) -> list[Framing]:
+    """The lookbacks worth trying, shortest first. `lengths` are those of the series' training parts."""
+    season, lengths = seasons[0], np.sort(lengths)
+    if max(season, settings.lookback or 0) >= lengths[-1]:
+        option = "--season" if season >= lengths[-1] else "--lookback"
+        raise SettingsError(f"The longest series has {lengths[-1]:,} steps to train on. Set {option} to fewer.")
+    if settings.lookback and settings.lookback < season:
+        if settings.season:
+            raise SettingsError(f"--lookback is less than a season. Raise it to {season}, or set --season 1.")
+        season = 1
     # The length that half of all steps have in their series, so that many stubs do not shorten it.
-    usual = int(np.sort(lengths)[np.searchsorted(np.sort(lengths).cumsum(), lengths.sum() / 2)])
-    wanted = max(7 * horizon, 4 * season, 48, *(2 * other for other in seasons if other <= _USUAL_LOOKBACK // 2))
-    lookback = settings.lookback or max(2, season, min(wanted, max(_USUAL_LOOKBACK, 2 * season), usual // 2))
-    if max(season, lookback) >= longest:
-        option = "--lookback" if settings.lookback else "--season"
-        raise SettingsError(f"The longest series has {longest:,} steps to train on. Set {option} to less than that.")
-    if lookback < season and settings.season:
-        raise SettingsError(f"--lookback {lookback} is less than a season. Raise it to {season}, or set --season 1.")
-    return Framing(lookback, horizon, season if season <= lookback else 1, [False] * targets)
+    usual = int(lengths[np.searchsorted(lengths.cumsum(), lengths.sum() / 2)])
+    most = max(2, season, min(usual // 2, max(_USUAL_LOOKBACK, 2 * season)))
+    least = max(4 * season, 48, *(2 * other for other in seasons if 2 * other <= _USUAL_LOOKBACK))
+    lookbacks = {settings.lookback or min(most, max(least, int(times * horizon))) for times in (3.5, 7)}
+    return [Framing(lookback, horizon, season, [False] * targets) for lookback in sorted(lookbacks)]
 
 
 def choose(run: Run, windows: Windows, covariates: Covariates) -> Choices:
@@ -111,12 +113,10 @@ def choose(run: Run, windows: Windows, covariates: Covariates) -> Choices:
 
 def _adapted(windows: Windows, covariates: Covariates) -> Choices:
     lookback, horizon, season = windows.framing.lookback, windows.framing.horizon, windows.framing.season
-    # Segments that divide the season meet it in the same places every time.
+    # A season, or a part of one, meets the season in the same places every time.
     wanted = max(1, lookback / _SEGMENTS)
-    sizes = [
-        size for size in range(math.ceil(0.8 * wanted), int(2 * wanted) + 1) if not season % size or not size % season
-    ]
-    segment = min(sizes, key=lambda size: abs(size - wanted), default=round(wanted))
+    sizes = [size for size in range(math.ceil(0.7 * wanted), int(2 * wanted) + 1) if season % size == 0]
+    segment = max(sizes, default=round(wanted))
     # A known input acts on its own step, so the decoder then takes smaller ones.
     future_segment = math.ceil(horizon / _SEGMENTS) if covariates.known else min(segment, horizon)
     count = min(len(windows), _WINDOWS_AN_EPOCH)
