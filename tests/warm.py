@@ -16,7 +16,8 @@ with quietly(True):
     trainer.module.layer = nn.GRU(8, 16, batch_first=True, bidirectional=True)
     trainer.run()
 if find_spec("polars"):
-    for name in ("pytest", "recurra.cli", "recurra.cli.printing", "recurra.pipeline.whole", "sklearn.linear_model"):
+    shapes = [f"recurra.pipeline.{shape}" for shape in ("whole", "stepwise", "ahead", "generative")]
+    for name in ("pytest", "recurra.cli.printing", "sklearn.linear_model", *shapes):
         import_module(name)
 signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job inherits it as ignored
 gc.freeze()

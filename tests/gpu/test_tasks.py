@@ -16,11 +16,10 @@ import recurra  # noqa: E402
 @pytest.mark.parametrize("name", every_task.RUNS)
 def test_a_model_from_a_gpu_scores_the_same_on_a_cpu(name, backend, tmp_path, monkeypatch):
     monkeypatch.setenv("RECURRA_CUDA_BACKEND", backend)
-    model = every_task.train(name, out=tmp_path, dropout=0.1, epochs=4)
+    model, data = every_task.train(name, tmp_path, out=tmp_path / "model", dropout=0.1, epochs=4)
     assert model.record["training"]["device"] == "cuda"
     assert model.history[-1]["loss"] < model.history[0]["loss"]
-    data = every_task.RUNS[name]()[1]
-    scores = [recurra.load(tmp_path, device=device).evaluate(data)["targets"] for device in ("cuda", "cpu")]
+    scores = [recurra.load(tmp_path / "model", device=device).evaluate(data)["targets"] for device in ("cuda", "cpu")]
     for on_gpu, on_cpu in zip(*(by_target.values() for by_target in scores), strict=True):
         # Losses and errors move smoothly with rounding, where a decision may flip.
         smooth = [key for key in on_cpu["metrics"] if key in ("log_loss", "rmse", "mae", "perplexity")]
