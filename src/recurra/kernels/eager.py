@@ -6,6 +6,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.autograd import forward_ad
 
 _PLAIN = {Tensor, torch.nn.Parameter, type(None)}
 
@@ -27,6 +28,11 @@ def is_eager(*tensors: Tensor | None) -> bool:
     )
 
 
+def is_untransformed() -> bool:
+    """Whether neither `torch.func` nor forward-mode derivatives are at work."""
+    return not torch._C._are_functorch_transforms_active() and forward_ad._current_level < 0
+
+
 def runs_eagerly_on_cpu(x: Tensor) -> bool:
     """Whether `x` is real float32 memory, and nothing is tracing the code that uses it."""
-    return is_eager(x) and not torch._C._are_functorch_transforms_active() and x.is_cpu and x.dtype == torch.float32
+    return is_eager(x) and is_untransformed() and x.is_cpu and x.dtype == torch.float32

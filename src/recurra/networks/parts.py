@@ -9,6 +9,7 @@ from recurra.nn.fusing import read_fused
 from recurra.nn.layers import GRU, LSTM, RNN
 from recurra.nn.masks import dropout_mask
 from recurra.nn.pooling import Pooling
+from recurra.nn.wide import Linear
 
 LAYERS = {"rnn": RNN, "lstm": LSTM, "gru": GRU}
 
@@ -19,7 +20,7 @@ class FrameEmbedding(torch.nn.Module):
     def __init__(self, layout: FrameLayout, width: int) -> None:
         super().__init__()
         self.window, self.stride = layout.window, layout.stride
-        self.project = torch.nn.Linear(layout.width * layout.window, width)
+        self.project = Linear(layout.width * layout.window, width)
 
     def forward(self, frames: Tensor, lengths: Tensor) -> tuple[Tensor, Tensor]:
         # Past a row's end there are zeros, whether from this padding or the batch's, so batch mates do not matter.

@@ -6,11 +6,14 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.nn.functional import linear
 
 from recurra.architecture import Architecture
 from recurra.networks.parts import FrameEmbedding, Reader, SparseLinear
 from recurra.nn.embedding import StepEmbedding
+from recurra.nn.fusing import read_fused
 from recurra.nn.masks import dropout_mask
+from recurra.nn.wide import Linear
 
 Batch = Mapping[str, Tensor]
 Embedded = list[tuple[Tensor, Tensor]]  # each sequence's vectors and lengths
@@ -39,14 +42,18 @@ class WholeNetwork(torch.nn.Module):
             # Through a hidden layer, so that a field can change what a sequence means.
             hidden = 2 * architecture.hidden_size
             self.fields = SparseLinear(architecture.field_width, hidden, std=0.3)
-            self.mix = torch.nn.Linear(joined, hidden, bias=False) if joined else None
+            self.mix = Linear(joined, hidden, bias=False) if joined else None
             joined += hidden
-        self.head = torch.nn.Linear(joined, architecture.output_width)
+        self.head = Linear(joined, architecture.output_width)
         self.linear = SparseLinear(architecture.linear_width, architecture.output_width).requires_grad_(False)
+        one_text = architecture.texts == 1 and not architecture.frames and not architecture.field_width
+        self._plain = one_text and architecture.pooling in ("last", "max") and architecture.merge == "concat"
+        self._peak = architecture.pooling == "max"
 
     def forward(self, batch: Batch) -> dict[str, Tensor]:
         """Raw outputs of the network and, if the batch has its features, of the linear model."""
-        outputs = {"network": self.read(None, batch)}
+        logits = self._read_quickly(batch) if self._plain and not self.training else None
+        outputs = {"network": self.read(None, batch) if logits is None else logits}
         if "linear.ids" in batch:
             outputs["linear"] = self.linear(batch["linear.ids"], batch["linear.values"])
         return outputs
@@ -69,6 +76,16 @@ class WholeNetwork(torch.nn.Module):
         if self.training and self.dropout:
             joined = joined * dropout_mask(joined.shape, self.dropout, joined)
         return self.head(joined)
+
+    def _read_quickly(self, batch: Batch) -> Tensor | None:
+        """`read` for a lone text of one id a step, less torch's module calls, which would double one row's time."""
+        modules: Any = self._modules
+        table, head = modules["embedding"]._parameters.get("weight"), modules["head"]._parameters
+        if table is None or "weight" not in head or torch.is_grad_enabled() or torch.is_autocast_enabled("cpu"):
+            return None
+        layer = modules["readers"]._modules["0"]._modules["recurrent"]
+        pooled = read_fused(layer, table, batch["text0"], batch["text0.lengths"], self._peak)
+        return None if pooled is None else linear(pooled, head["weight"], head["bias"])
 
     def _embed_frames(self, batch: Batch) -> Embedded:
         return [embed(batch[f"frames{i}"], batch[f"frames{i}.lengths"]) for i, embed in enumerate(self.frames)]

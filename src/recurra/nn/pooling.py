@@ -8,6 +8,7 @@ from torch import Tensor
 
 from recurra import settings
 from recurra.kernels.eager import cpu_kernels, runs_eagerly_on_cpu
+from recurra.nn.wide import Linear
 
 
 class Pooling(torch.nn.Module):
@@ -39,7 +40,7 @@ class Pooling(torch.nn.Module):
         width = hidden_size * (2 if bidirectional and merge == "concat" else 1)
         self.output_size = width * (max_length or 0) if kind == "flatten" else width
         if kind == "attention":
-            layers = torch.nn.Linear(width, hidden_size), torch.nn.Tanh(), torch.nn.Linear(hidden_size, 1, bias=False)
+            layers = Linear(width, hidden_size), torch.nn.Tanh(), torch.nn.Linear(hidden_size, 1, bias=False)
             self.score = torch.nn.Sequential(*layers)
 
     def forward(self, steps: Tensor, lengths: Tensor | Sequence[int]) -> Tensor:

@@ -6,19 +6,22 @@ processor has those.
 
 import torch
 from torch import Tensor
-from torch.autograd import forward_ad
 from torch.nn.functional import cross_entropy
 
 from recurra.kernels.eager import cpu_kernels, is_eager, runs_eagerly_on_cpu
 
 _CHUNK_ROWS = 2048
-_SMALL = 1 << 17  # multiplications, which torch finishes before our Python does
+_SMALL = 1 << 19  # multiplications, which torch finishes before our Python does
 
 
 def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     """`torch.nn.functional.linear`. Without gradients, a weight that is a `Parameter` is packed only once."""
-    if _is_small(x, weight) or not _fits_kernels(x, weight, bias):
+    small = is_eager(x) and x.numel() * weight.shape[0] < _SMALL
+    if (small and not torch.is_autocast_enabled("cpu")) or not _fits_kernels(x, weight, bias):
         return torch.nn.functional.linear(x, weight, bias)
+    if small:
+        with torch.autocast("cpu", enabled=False):
+            return torch.nn.functional.linear(x.float(), weight, bias)
     return cpu_kernels("linear").linear(x.float(), weight, bias)
 
 
@@ -50,17 +53,11 @@ def _plain_losses(x: Tensor, weight: Tensor, bias: Tensor, targets: Tensor, smoo
     return torch.cat([cross_entropy(linear(rows, weight, bias), wanted, **options) for rows, wanted in chunks])
 
 
-def _is_small(x: Tensor, weight: Tensor) -> bool:
-    """Under autocast nothing is, since torch would return bfloat16."""
-    return is_eager(x) and x.numel() * weight.shape[0] < _SMALL and not torch.is_autocast_enabled("cpu")
-
-
 def _fits_kernels(x: Tensor, weight: Tensor, bias: Tensor | None) -> bool:
     """What does not fit is left to torch, to run or to refuse."""
     return (
         runs_eagerly_on_cpu(weight)
         and is_eager(x, bias)
-        and forward_ad._current_level < 0
         and x.is_cpu
         and x.layout == weight.layout == torch.strided
         and (x.dtype == torch.float32 or (x.dtype == torch.bfloat16 and torch.is_autocast_enabled("cpu")))

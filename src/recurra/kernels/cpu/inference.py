@@ -10,7 +10,7 @@ from recurra.kernels.arguments import Layer, check_layer, check_tensor
 from recurra.kernels.cpu import memory
 from recurra.kernels.cpu.bfloat16 import pairs_wanted
 from recurra.kernels.cpu.layer import Call, groups_for, refuse
-from recurra.kernels.cpu.layout import NO_GRID, NO_POOLING, NO_TABLE, NO_WEIGHTS, Pass
+from recurra.kernels.cpu.layout import NO_GRID, NO_POOLING, NO_TABLE, NO_WEIGHTS
 from recurra.kernels.cpu.passes import forward_pass
 from recurra.kernels.cpu.threads import thread_pool, threads_for
 
@@ -48,7 +48,7 @@ class Packed:
         threads = threads_for(batch * steps * layout.packed_size)
         groups = groups_for(threads, directions, batch) if threads > 1 else 1
         scratch = memory.scratch(directions * groups * layout.forward_size)
-        job = Pass(
+        job = (  # a `Pass`, which would take longer to name than to fill
             thread_pool() if threads > 1 else 0,
             threads,
             directions,

@@ -87,7 +87,7 @@ class Call:
     def forward(self, output: Tensor | None, final: Tensors, saved: Tensor | None, **fields: Any) -> None:
         layer = self.layer
         if saved is not None:
-            _Header.from_address(saved.data_ptr())[:] = self.groups, self.layout.paired
+            _Header.from_address(saved.data_ptr())[:] = [self.groups, self.layout.paired]
         job = self._describe(self.layout.forward_size, 0, output, (layer.h, layer.c), final, saved, fields)
         if not forward_pass(layer.cell)(self.layout, job):
             refuse(layer.lengths, layer.steps)

@@ -39,6 +39,8 @@ from recurra.kernels.cpu.vectors import (
 Rows = tuple[int, int]  # an address and a stride
 Size = tuple[int, int, int]  # rows, columns, depth
 
+_LOOKED_UP = 24  # slots in a chunk that needs no product, unless one step has more
+
 # `loops_of` binds these to a cell's own.
 cell_step: Any = None
 cell_derivative: Any = None
@@ -75,7 +77,7 @@ def _forward(part: int, parts: int, layout: Layout, job: Pass, dealt: ndarray) -
         open_band(layout, job, rows, direction, band, True)
         first, longest = 0, rows[0, 1] if count else 0
         while first < longest:
-            stop, slots = next_chunk(rows, first, longest, 1, len(rows) if table else layout.slots)
+            stop, slots = next_chunk(rows, first, longest, 1, max(len(rows), _LOOKED_UP) if table else layout.slots)
             if table:
                 move_terms(layout, job, table, rows, direction, first, stop, x_terms, True)
             else:
@@ -93,8 +95,8 @@ def _forward(part: int, parts: int, layout: Layout, job: Pass, dealt: ndarray) -
                     target = place(output, rows, index, step, direction)
                     if not table:
                         fetch(place(job.x, rows, index, step + stop - first, direction), features)
-                    elif step + 1 < rows[index, 1]:
-                        fetch(terms_of(table, job, rows, index, step + 1, direction), TERMS * hidden)
+                    elif step + stop - first < rows[index, 1]:
+                        fetch(terms_of(table, job, rows, index, step + stop - first, direction), TERMS * hidden)
                     fetch(place(output, rows, index, step + 1, direction), hidden if output.address else 0)
                     for n in range(0, units, LANES):
                         before = load_each(own + n, units, STATES)

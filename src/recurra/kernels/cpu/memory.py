@@ -18,7 +18,7 @@ _ALIGNMENT = 64  # bytes
 
 # A deque needs no lock, which matters because a finaliser may run at any point, on any thread.
 _free: deque[np.ndarray] = deque(maxlen=24)
-_LIKE = torch.empty(0, dtype=torch.float32, device="cpu")
+_CPU = torch.device("cpu")
 _thread = threading.local()
 
 
@@ -36,7 +36,7 @@ def empty(*shape: int) -> Tensor:
     """A float32 tensor, aligned to a cache line, whose memory is kept for reuse when nothing refers to it any more."""
     size = math.prod(shape)
     if not _SMALL < size <= _LARGEST:
-        return _LIKE.new_empty(shape)
+        return torch.empty(*shape, dtype=torch.float32, device=_CPU)
     block = _reuse(size)
     if block is None:
         # Room to spare serves batches of many lengths, and costs nothing until it is touched.

@@ -26,8 +26,7 @@ def read_kept(
     cell: str, directions: int, weights: list[Any], source: Tensor, ids: Tensor | None, lengths: Tensor, peak: bool
 ) -> Tensor | None:
     """`read` without gradients or dropout, or None if the weights cannot be kept."""
-    paired, watched = pairs_wanted(), weights if ids is None else [*weights, source]
-    table = None if ids is None else source
+    paired, (table, watched) = pairs_wanted(), (None, weights) if ids is None else (source, [*weights, source])
     made = kept.keep(watched, (cell, paired, ids is None), _prepare, cell, directions, weights, table, paired)
     if made is None:
         return None
@@ -40,7 +39,7 @@ def read_kept(
     batch, steps, features = x.shape
     if ids is None and features != packed.layout.features:
         return None
-    pooled = memory.empty(batch, packed.width)
+    pooled = source.new_empty(batch, packed.width)
     grid, pooling = (x.data_ptr() >> 2, steps * features, features), (pooled.data_ptr() >> 2, 0, peak)
     packed.run(batch, steps, lengths, grid, table=place, pooling=pooling)
     return pooled
