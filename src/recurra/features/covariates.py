@@ -8,7 +8,7 @@ import numpy as np
 from recurra.data.spacing import DAY, MONDAY, WEEK, YEAR
 from recurra.data.table import Table
 from recurra.features.labels import Label, read_labels
-from recurra.features.numbers import Number
+from recurra.features.numbers import Number, squash
 from recurra.features.panel import Panel
 from recurra.features.series import MOST_STEP_LABELS
 from recurra.stored import stored
@@ -23,6 +23,7 @@ class Covariates:
     past: list[Number | Label]
     known: list[Number | Label]
     may_be_blank: list[str]  # known columns with empty cells in training, as a column of holidays has
+    curved: list[str]  # known numbers whose square is a channel too, as both cold and heat raise demand
     calendar: list[str]  # cycles whose phase the network is told
 
     @classmethod
@@ -34,7 +35,9 @@ class Covariates:
             ]
 
         columns = fitted(known)
-        return cls(fitted(past), columns, [field.column for field in columns if blanks(field, table).any()], calendar)
+        may_be_blank = [field.column for field in columns if blanks(field, table).any()]
+        curved = [name for name, kind in known.items() if kind == "number" and table.frame[name].n_unique() > 10]
+        return cls(fitted(past), columns, may_be_blank, curved, calendar)
 
     @property
     def kinds(self) -> dict[str, str]:
@@ -61,6 +64,8 @@ class Covariates:
             past.append(np.nan_to_num(values[latest]))
         for field in self.known:
             known.append(field.entries(table).dense().astype(np.float32)[panel.rows] * present[:, None])
+            if field.column in self.curved:
+                known.append(squash(known[-1][:, :1] ** 2 / 2))
         return replace(panel, past=np.hstack(past), known=np.hstack(known))
 
     def phases(self, times: np.ndarray) -> np.ndarray:

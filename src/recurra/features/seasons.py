@@ -25,7 +25,9 @@ def find_seasons(series: Ragged, calendar: Sequence[int]) -> list[int]:
             if strength > max(least, (1.5 if season in calendar else 3) / steps**0.5):
                 strengths[season] = strength
     strong = sorted(season for season, strength in strengths.items() if strength >= 0.4 * max(strengths.values()))
-    main = next((season for season in strong if season in calendar), strong[0] if strong else 1)
+    shortest = [season for season in strong if season < 1.5 * strong[0]]
+    expected = [season for season in strong if season in calendar]
+    main = expected[0] if expected else max(shortest, key=strengths.__getitem__, default=1)
     return [main, *(season for season in calendar if season in strengths and season != main)]
 
 
@@ -57,9 +59,17 @@ def _peaks(sample: list[np.ndarray]) -> list[int]:
     """The first lags that stand above their neighbours, in the changes and in the values."""
     lags, found = int(np.median([len(values) for values in sample])) // 3, []
     sample = [values for values in sample if len(values) > 2 * lags >= 6]
-    for view in [_detrended(values, 2) for values in sample], [_detrended(values, lags) for values in sample]:
-        curve = _autocorrelation(view, lags + 1)
+    curves = [_autocorrelation([_detrended(values, width) for values in sample], lags + 1) for width in (2, lags)]
+    for curve in curves:
         local = np.flatnonzero((curve[2:-1] > np.maximum(curve[1:-2], curve[3:])) & (curve[2:-1] > 0.1)) + 2
         peaks = [lag for lag in local if curve[lag] >= curve[max(2, int(0.6 * lag)) : int(1.4 * lag) + 1].max()]
-        found += peaks[:_MOST_PEAKS]
-    return [int(lag) for lag in found]
+        found += [_sharpened(curves[0] + curves[1], int(lag)) for lag in peaks[:_MOST_PEAKS]]
+    return found
+
+
+def _sharpened(curve: np.ndarray, lag: int) -> int:
+    """The top of a broad peak is unsure, but only the right lag has peaks at its multiples too."""
+    multiples = np.arange(1, min(6, max(1, int(len(curve) / (1.1 * lag)))) + 1)
+    return max(
+        range(lag - lag // 10, lag + lag // 10 + 1), key=lambda near: curve.take(near * multiples, mode="clip").sum()
+    )

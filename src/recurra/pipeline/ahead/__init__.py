@@ -104,6 +104,8 @@ def _training_windows(dataset: Dataset, framing: Framing, stops: np.ndarray) -> 
 def _judge(dataset: Dataset, framing: Framing, seed: int) -> Judge:
     panel = dataset.validation.panel
     origins = rolling_origins(dataset.firsts, panel.ends, framing.horizon)
+    if len(origins) < framing.horizon:  # then later origins help too, with what is left of their horizons
+        origins = rolling_origins(dataset.firsts, panel.ends, 1)
     most = max(32, min(_VALIDATION_WINDOWS, _VALIDATION_VALUES // framing.horizon) // len(dataset.targets))
     origins = np.sort(np.random.default_rng(seed).choice(origins, min(most, len(origins)), replace=False))
     windows = Windows(dataset.validation, framing, dataset.covariates.past_numbers, origins, panel.ends)

@@ -10,10 +10,9 @@ from recurra.features.windows import Cut, Scaling, Windows
 from recurra.scoring.forecasts import LEVELS
 from recurra.tasks.ahead.forecaster import Forecaster, Parts
 
-_TOLL = 0.15
 _SHARES = np.linspace(0, 1, 11)
 # Errors on later steps run above those in training. This stands in for what too few validation steps cannot show.
-_USUAL_WIDENING, _HORIZONS_TO_TRUST = 1.25, 4
+_USUAL_WIDENING, _HORIZONS_TO_TRUST = 1.5, 3
 
 
 class Judge:
@@ -44,7 +43,8 @@ class Judge:
 
     def choose(self, errors: Sequence[float]) -> int:
         """Of models that are ever bolder, the best one, after a toll on boldness where evidence is short."""
-        return int(np.argmin(errors * (1 + np.linspace(0, _TOLL / self.evidence**0.5, len(errors)))))
+        toll = 0.1 / self.evidence**0.5 + 0.3 / self.evidence
+        return int(np.argmin(errors * (1 + np.linspace(0, toll, len(errors)))))
 
     def clearly_better(self, forecast: np.ndarray, other: np.ndarray) -> bool:
         gains = (self._errors(other) - self._errors(forecast)).sum(axis=1)

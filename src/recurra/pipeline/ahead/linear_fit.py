@@ -98,51 +98,61 @@ def _ridge(inputs: np.ndarray, outputs: np.ndarray, penalties: Sequence[float]) 
     return np.array(path, np.float32)
 
 
+class _Trend(NamedTuple):
+    """Here and below, a memory is the weight of a value against the next one's."""
+
+    memory: float
+    damping: float
+
+
+class _Level(NamedTuple):
+    memory: float
+    persistence: float  # how much of the latest departure from the season's pattern is left a step later
+
+
+_TRENDS = [None, *(_Trend(*values) for values in product([0.9, 1.0], [0.9, 1.0]))]
+_LEVELS = [*(_Level(memory, 1.0) for memory in (0.0, 0.4, 0.7, 0.9)), _Level(0.0, 0.9), _Level(0.0, 0.0)]
+_SEASON_MEMORIES = (1.0, 0.6, 0.0)
+
+
 def _fit_smoothing(history: np.ndarray, truth: np.ndarray, season: int) -> np.ndarray:
-    """The smoothing that forecasts these windows best. A trend or a season must earn its place."""
-    steps, horizon = history.shape[1], truth.shape[1]
-    # Neighbouring windows are nearly the same, so few of them make a chance gain likely.
-    caution = 0.25 / np.sqrt(1 + len(history) / horizon)
-    trends = [(0.0, 1.0, 1.0), *product([0.5, 1.0], [0.9, 1.0], [0.9, 1.0])] if season < steps else [(0.0, 1.0, 1.0)]
-    seasons = [(1, 1.0), *([(season, fading) for fading in (1.0, 0.6, 0.0)] if season > 1 else [])]
-    best, least = np.zeros(0), np.inf
-    for (length, fading), trend, level in product(
-        seasons, trends, [(0.0, 1.0), (0.0, 0.9), (0.5, 1.0), (0.8, 1.0), (0.95, 1.0), (0.0, 0.0)]
-    ):
-        weights = _smoothing(steps, horizon, length, fading, season, *trend, *level)
-        error = np.nansum(np.abs(truth - history @ weights)) * (1 + caution * (bool(trend[0]) + (length > 1) / 2))
-        if error < least:
-            best, least = weights, error
-    return best
+    """A mean of smoothings, each weighted by how likely it makes these windows. A trend must earn its place."""
+    steps, horizon, counts = history.shape[1], truth.shape[1], (~np.isnan(truth)).sum(axis=0)
+    # The errors of neighbouring windows overlap, and more so the further ahead they are.
+    evidence = counts / np.arange(1, horizon + 1) ** 2 * 0.6
+    patterns = [(1, 1.0), *((season, memory) for memory in _SEASON_MEMORIES if season > 1)]
+    candidates = list(product(patterns, _LEVELS, _TRENDS if season < steps else [None]))
+
+    def weights(pattern: tuple[int, float], level: _Level, trend: _Trend | None) -> np.ndarray:
+        flat = _smoothing(steps, horizon, *pattern, level)
+        return (_with_trend(flat, season, trend) if trend else flat).astype(np.float32)
+
+    def cost(pattern: tuple[int, float], level: _Level, trend: _Trend | None) -> float:
+        errors = np.nansum(np.abs(truth - history @ weights(pattern, level, trend)), axis=0) / counts.clip(1)
+        return float(evidence @ np.log(errors + 1e-6)) + 2 * bool(trend) + (pattern[0] > 1)
+
+    costs = np.array([cost(*candidate) for candidate in candidates])
+    likely = np.flatnonzero(costs < costs.min() + 5)
+    shares = _normalised(np.exp(costs.min() - costs[likely])).astype(np.float32)
+    return sum(share * weights(*candidates[index]) for share, index in zip(shares, likely, strict=True))
 
 
-def _smoothing(
-    steps: int,
-    horizon: int,
-    season: int,
-    season_memory: float,
-    lag: int,
-    trend: float,
-    trend_memory: float,
-    damping: float,
-    level_memory: float,
-    persistence: float,
-) -> np.ndarray:
-    """[steps, horizon]. A memory is the weight of a value against the next one's."""
+def _smoothing(steps: int, horizon: int, season: int, season_memory: float, level: _Level) -> np.ndarray:
+    """[steps, horizon]: the mean of each part of the season, plus the latest departure from those means."""
     ages, ahead = np.arange(steps)[::-1], np.arange(1, horizon + 1)
-    slope = np.zeros(steps)
-    if trend:
-        pairs = _normalised(trend_memory ** ages[lag:]) * trend / lag
-        slope[lag:] += pairs
-        slope[:-lag] -= pairs
-    # Each step's weight in the mean of its part of the season, and in the latest departure from those means.
-    phases, own = ages % season, season_memory ** (ages // season)
-    own /= np.bincount(phases, own)[phases]
-    level = _normalised(level_memory**ages)
-    departure = level - own * np.bincount(phases, level)[phases]
-    weights = own[:, None] * (phases[:, None] == -ahead % season) + np.outer(departure, persistence**ahead)
-    # Those weights apply to the history with its trend taken out.
-    return (weights + np.outer(slope, ages @ weights + (damping**ahead).cumsum())).astype(np.float32)
+    phases, in_phase = ages % season, season_memory ** (ages // season)
+    in_phase /= np.bincount(phases, in_phase)[phases]
+    latest = _normalised(level.memory**ages)
+    departure = latest - in_phase * np.bincount(phases, latest)[phases]
+    return in_phase[:, None] * (phases[:, None] == -ahead % season) + np.outer(departure, level.persistence**ahead)
+
+
+def _with_trend(weights: np.ndarray, season: int, trend: _Trend) -> np.ndarray:
+    """The same smoothing of the history less its slope, with that slope carried on."""
+    ages, ahead = np.arange(len(weights))[::-1], np.arange(1, weights.shape[1] + 1)
+    pairs = _normalised(trend.memory ** ages[season:]) / season
+    slope = np.pad(pairs, (season, 0)) - np.pad(pairs, (0, season))
+    return weights + np.outer(slope, ages @ weights + (trend.damping**ahead).cumsum())
 
 
 def _normalised(weights: np.ndarray) -> np.ndarray:
