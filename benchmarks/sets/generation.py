@@ -82,6 +82,8 @@ def emoji(source: Path, out: Path) -> None:
     test = pl.Series([is_test(key, 5) for key in frame["family"]])
     frame.filter(~test).write_csv(out / "train.csv")
     frame.filter(test).write_csv(out / "test.csv")
+    # The control: the same captions, each beside another's image.
+    frame.filter(~test).with_columns(pl.col("file").shuffle(seed=0)).write_csv(out / "shuffled.csv")
 
 
 SETS = {
