@@ -6,6 +6,7 @@ agreed on whenever it is asked for, so they take the same decisions. A lone proc
 
 import atexit
 import os
+import re
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -125,7 +126,9 @@ def _talking() -> Iterator[None]:
     try:
         yield
     except RuntimeError as error:
+        # The first sentence, without the place in gloo's source.
+        cause = re.split(r"\.\s|\n", re.sub(r"^\[.*?\] ", "", str(error)))[0]
         raise RecurraError(
-            f"Rank {os.environ['RANK']} lost contact with the others ({' '.join(str(error).split())[:200]}). "
+            f"Rank {os.environ['RANK']} lost contact with the others ({cause}). "
             "One of them has stopped or cannot be reached. Repeat the command with --resume to continue."
         ) from error

@@ -95,7 +95,7 @@ class Trainer:
             step = self._new_step()
             while not state.finished and self.interruption.signal_number is None:
                 self._run_epoch(step, shown)
-                if self.checkpoint and not state.finished and self.interruption.signal_number is None:
+                if self.checkpoint and not state.finished and not self._stopped:
                     self._save_if_due(self.checkpoint)
         self.module.load_state_dict(self._best)
         self.module.eval()
@@ -169,7 +169,7 @@ class Trainer:
         shown.finish_epoch(record, speed, last=state.finished)
 
     def _take_steps(self, step: Step, batches: Iterable[Any], shown: Display) -> Tally:
-        state, carry, stop = self._state, None, False
+        state, carry, self._stopped = self._state, None, False
         tally, unread, next_check = Tally(self.regimen.clip, self.regimen.unit, state.step), [], state.step
         self._next_look = now() + _SECONDS_BETWEEN_LOOKS
         for batch in batches:
@@ -179,10 +179,10 @@ class Trainer:
             if state.step >= next_check:
                 tally.add(step.read(unread))
                 unread, next_check = [], state.step + self._check_clock(tally, shown)
-                stop = self.interruption.signal_number is not None or not math.isfinite(tally.loss)
+                self._stopped = self.interruption.signal_number is not None or not math.isfinite(tally.loss)
             cut_short = state.out_of_time or state.last_step is not None
             state.finished = cut_short and state.step >= state.plan.end
-            if state.finished or stop:
+            if state.finished or self._stopped:
                 break
         tally.add(step.read(unread))
         return tally

@@ -15,7 +15,6 @@ from recurra.networks.losses import summed_loss
 from recurra.networks.whole import Batch, Embedded, WholeNetwork
 from recurra.tasks.whole import output_slices
 from recurra.training.batches import Shuffled
-from recurra.training.trainer import Batches
 
 # The push goes to the few steps that decide, so past this length it must not grow with the row.
 _PUSHED_STEPS = 24
@@ -31,12 +30,6 @@ def with_targets(encoded: Encoded, fields: Sequence[Field], truths: Sequence[Tru
             arrays[f"target{index}"] = truth.values.reshape(len(encoded), -1).astype(np.float32)
         arrays[f"target{index}.weights"] = truth.known.astype(np.float32)
     return encoded | Encoded(arrays)
-
-
-def Epoch(
-    data: Encoded, number: int, *, size: int, seed: int, augment: dict[str, str], device: torch.device
-) -> Batches:
-    return shuffled(data, size=size, seed=seed, augment=augment, device=device)(number)
 
 
 def shuffled(data: Encoded, *, size: int, seed: int, augment: dict[str, str], device: torch.device) -> Shuffled:
