@@ -1,6 +1,7 @@
 """A training run from end to end: read, split, fit, save."""
 
 from contextlib import ExitStack
+from dataclasses import replace
 from importlib import import_module
 from importlib.metadata import version
 from typing import Any
@@ -9,6 +10,7 @@ from recurra import folder
 from recurra.errors import SettingsError
 from recurra.model import Model
 from recurra.notes import note, warn
+from recurra.pipeline.pretrained import Pretrained
 from recurra.pipeline.run import Run
 from recurra.settings import Settings
 from recurra.tasks.presets import find_preset
@@ -25,6 +27,7 @@ _PRIVATE_OPTIONS = (
     "init_from",
     "tokenizer",
     "vectors",
+    "image_encoder",
     "target_file",
     "valid_target_file",
 )
@@ -45,6 +48,8 @@ def train(task: str, data: Any, valid: Any, settings: Settings, parent: Model | 
             writer = folder.Onlooker(settings.out) if ranks().own else stack.enter_context(claim)
         deadline = Deadline() if settings.time_limit is None else Deadline(started + settings.time_limit)
         run = Run(settings, preset, parent, device, deadline, writer, interruption)
+        if parent and parent.record["task"] == "language" and preset.shape in ("whole", "stepwise"):
+            run = replace(run, parent=None, pretrained=Pretrained.of(parent, settings))
         trained = import_module(f"recurra.pipeline.{preset.shape}").train(run, data, valid)
         record = {
             "recurra": version("recurra"),

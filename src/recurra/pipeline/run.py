@@ -12,6 +12,7 @@ from recurra.batching import Encoded
 from recurra.engine import Engine
 from recurra.folder import Writer
 from recurra.model import Model
+from recurra.pipeline.pretrained import Pretrained
 from recurra.sequences import Ragged
 from recurra.settings import READING_OPTIONS, Settings
 from recurra.tasks.presets import Preset
@@ -41,6 +42,7 @@ class Run:
     deadline: Deadline
     writer: Writer | None
     interruption: Interruption
+    pretrained: Pretrained | None = None  # in place of a parent that is a language model
 
     @property
     def seed(self) -> int:

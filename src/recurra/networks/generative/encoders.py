@@ -20,6 +20,16 @@ _NGRAM_DROPOUT = 0.5
 _CHANNELS = (32, 64, 128)
 
 
+class _Memory(torch.nn.Module):
+    def __init__(self, inputs: int, width: int) -> None:
+        super().__init__()
+        # A bias on the keys would cancel in the softmax, and Adam would turn its rounding noise into steps.
+        self.keys, self.values = Linear(inputs, width, bias=False), Linear(inputs, width)
+
+    def forward(self, places: Tensor) -> tuple[Tensor, Tensor]:
+        return self.keys(places).float(), self.values(places).float()
+
+
 class TextEncoder(torch.nn.Module):
     def __init__(self, architecture: DecoderArchitecture, layout: TextEncoderLayout) -> None:
         super().__init__()
@@ -40,7 +50,7 @@ class TextEncoder(torch.nn.Module):
         )
         self.directions = 1 + layout.bidirectional
         self.bridge = Linear(2 * hidden, hidden) if layout.bidirectional and layout.merge == "concat" else None
-        self.memory = Linear(self.directions * hidden, 2 * width) if architecture.attention else None
+        self.memory = _Memory(self.directions * hidden, width) if architecture.attention else None
 
     def forward(self, batch: Mapping[str, Tensor], embedding: TiedEmbedding) -> dict[str, Tensor]:
         # One more step, the end of the line, so that even an empty text has a place to attend to.
@@ -56,9 +66,9 @@ class TextEncoder(torch.nn.Module):
         state = ends.sum(dim=2) if self.bridge is None else torch.tanh(self.bridge(ends.flatten(2)).float())
         if self.memory is None:
             return {"h": state[:, None]}
-        keys, values = self.memory(dropped(outputs, self.dropout, self.training)).float().chunk(2, dim=2)
+        keys, values = self.memory(dropped(outputs, self.dropout, self.training))
         beyond = torch.arange(ids.shape[1], device=ids.device) >= lengths[:, None, None]
-        return {"h": state[:, None], "keys": keys.contiguous(), "values": values + steps, "mask": beyond * _MASKED}
+        return {"h": state[:, None], "keys": keys, "values": values + steps, "mask": beyond * _MASKED}
 
 
 class ImageEncoder(torch.nn.Module):
@@ -76,8 +86,8 @@ class ImageEncoder(torch.nn.Module):
         self.bridge = Linear(channels, self.state_shape[0] * self.state_shape[1])
         self.memory = None
         if architecture.attention:
-            self.memory = Linear(channels, 2 * width)
-            self.places = torch.nn.Parameter(torch.empty(GRID * GRID, 2 * width).normal_(std=0.1))
+            self.memory = _Memory(channels, width)
+            self.places = torch.nn.Parameter(torch.empty(2, GRID * GRID, width).normal_(std=0.1))
 
     def grid(self, images: Tensor) -> Tensor:
         """Bytes of [batch, side, side, 3] as [batch, places, channels]."""
@@ -93,7 +103,7 @@ class ImageEncoder(torch.nn.Module):
         state = torch.tanh(self.bridge(grid.mean(dim=1)).float()).unflatten(1, self.state_shape)[:, None]
         if self.memory is None:
             return {"h": state}
-        keys, values = (part.contiguous() for part in (self.memory(grid) + self.places).chunk(2, dim=2))
+        keys, values = (part + places for part, places in zip(self.memory(grid), self.places, strict=True))
         return {"h": state, "keys": keys, "values": values, "mask": torch.zeros_like(keys[:, None, :, 0])}
 
 

@@ -53,8 +53,6 @@ def train_job(run: Run, job: Job) -> Trained:
     note(f"Tokens: {len(tokenizer.pieces):,} {tokenizer.unit}s")
     note(f"Network: {lesson.task.architecture.name}, {weights:,} weights")
     note(f"Training: up to {choices.epochs} epochs, {choices.batch_size} rows a step, on {run.device}")
-    if run.writer and not run.settings.resume:
-        run.writer.clear_resume_state()
     refit, deadline = plan_refit(run, choices.refit and job.spare_rows > 0, now() - started)
     state = _train(run, lesson, validate, deadline.earlier(choices.scoring_seconds))
     if state.out_of_time:

@@ -133,5 +133,6 @@ def regimen(run: Run, choices: Choices) -> Regimen:
         constant_rate=plain,
         paces={"encoder.ngrams.weight": Pace(3.0, 0.1, 1e-5)},
         seed=run.seed,
+        unit="tokens",
         precision=run.settings.precision or ("bfloat16" if low else "float32"),
     )

@@ -43,6 +43,10 @@ def new_network(
             ids, vectors = fitted.vectors.for_tokens(text.tokenizer, architecture.embedding_size)
             table[ids] = std * torch.from_numpy(vectors)
             note(f"Vectors: {len(ids):,} of {tokens:,} tokens start from pretrained ones")
+        if run.pretrained:
+            table[:tokens] = run.pretrained.table()
+            for reader in list(network.readers)[: network.texts]:
+                run.pretrained.start(reader.recurrent)  # type: ignore[arg-type]
         table.requires_grad_(not run.settings.freeze_embeddings)
     if run.parent and (earlier := run.parent_task(WholeTask)):
         _inherit(network, fields, run.parent, earlier.fields)

@@ -43,7 +43,7 @@ def affordable_characters(settings: Settings) -> float:
 def fit_inputs(run: Run, train: Examples, kinds: dict[str, str]) -> FittedInputs:
     settings, table = run.settings, train.table
     if not train.texts:
-        settings.refuse(TEXT_OPTIONS, "to data with no text column")
+        settings.refuse([*TEXT_OPTIONS, *["init_from"] * bool(run.pretrained)], "to data with no text column")
     if "audio" not in kinds.values():
         settings.refuse(["media_dir"], "to data with no audio column")
     if parent := run.parent_task(WholeTask):
@@ -65,7 +65,9 @@ def fit_inputs(run: Run, train: Examples, kinds: dict[str, str]) -> FittedInputs
     sample = train.take(train.sample_rows(affordable_characters(settings)))
     texts = list(itertools.chain.from_iterable(sample.texts.values()))
     script = detect_script(texts)
-    tokenizer, vectors = fit_tokenizer(settings, texts, script)
+    tokenizer, vectors = (
+        (run.pretrained.text.tokenizer, None) if run.pretrained else fit_tokenizer(settings, texts, script)
+    )
     one_id_a_step = settings.recipe == "plain" or settings.freeze_embeddings
     text = TextInput.fit(list(train.texts), texts, script, tokenizer, 0 if one_id_a_step else _MOST_STEP_NGRAMS)
     return FittedInputs(Inputs(text, frames, fields), vectors)

@@ -96,6 +96,10 @@ def choose(run: Run, fitted: FittedInputs, encoded: Encoded) -> Choices:
     choices = _PLAIN if settings.recipe == "plain" else _adapted(fitted, encoded)
     if settings.recipe == "plain" and fitted.vectors is not None:
         choices = replace(choices, embedding_size=fitted.vectors.table.shape[1])
+    if run.pretrained:
+        # It is many times wider than a network from scratch, and has less to learn.
+        choices = replace(choices, **run.pretrained.sizes, epochs=min(choices.epochs, 8), adversarial=0.0, dropout=0.3)
+        choices = replace(choices, learning_rate=choices.learning_rate / 2, embedding_rate=2.0, embedding_decay=0.0)
     if run.parent:
         inherited = {name: getattr(run.parent.task.architecture, name) for name in (*_SHAPE_OPTIONS, "max_length")}
         choices = replace(choices, **inherited, learning_rate=choices.learning_rate / 3)
