@@ -54,7 +54,7 @@ def test_an_output_does_not_depend_on_its_batch_mates(translator):
     assert together["en_pred"].to_list() == alone["en_pred"].to_list()
     np.testing.assert_allclose(together["en_score"], alone["en_score"], atol=1e-4)
     assert together["en_pred"][1] == ""
-    assert len(together["en_pred"][3].split()) < 30
+    assert len(together["en_pred"][3].split()) <= 2 * len(texts[3].split())
 
 
 def test_n_best_lists_are_ranked_and_scored_as_the_network_scores_them(translator):
