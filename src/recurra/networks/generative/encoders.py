@@ -5,7 +5,7 @@ from itertools import pairwise
 
 import torch
 from torch import Tensor
-from torch.nn.functional import pad
+from torch.nn.functional import layer_norm, pad
 
 from recurra.architecture import DecoderArchitecture, ImageEncoderLayout, TextEncoderLayout
 from recurra.networks.generative.parts import TiedEmbedding, dropped, states_of
@@ -83,7 +83,9 @@ class ImageEncoder(torch.nn.Module):
             self.backbone, channels = _small_encoder(layout.side), _CHANNELS[-1]
         self.norm = torch.nn.LayerNorm(channels)
         self.state_shape = (architecture.layers * states_of(architecture.cell), architecture.hidden_size)
-        self.bridge = Linear(channels, self.state_shape[0] * self.state_shape[1])
+        # A pretrained map says what is in each place, so its mean will do. Ours says little without the place.
+        self.summary = Linear(channels * (1 if layout.blocks else GRID * GRID), width)
+        self.bridge = Linear(width, self.state_shape[0] * self.state_shape[1])
         self.memory = None
         if architecture.attention:
             self.memory = _Memory(channels, width)
@@ -100,11 +102,18 @@ class ImageEncoder(torch.nn.Module):
         # Training works a frozen backbone's grid out once, ahead of the epochs.
         grid = batch["grid"].float() if "grid" in batch else self.grid(batch["image"])
         grid = dropped(self.norm(grid), self.dropout, self.training)
-        state = torch.tanh(self.bridge(grid.mean(dim=1)).float()).unflatten(1, self.state_shape)[:, None]
+        pooled = grid.mean(dim=1) if isinstance(self.backbone, ResNet) else grid.flatten(1)
+        summary = layer_norm(self.summary(pooled).float(), (self.summary.out_features,))
+        state = torch.tanh(self.bridge(summary).float()).unflatten(1, self.state_shape)[:, None]
         if self.memory is None:
             return {"h": state}
         keys, values = (part + places for part, places in zip(self.memory(grid), self.places, strict=True))
-        return {"h": state, "keys": keys, "values": values, "mask": torch.zeros_like(keys[:, None, :, 0])}
+        return {
+            "h": state,
+            "keys": keys,
+            "values": values + summary[:, None],
+            "mask": torch.zeros_like(keys[:, None, :, 0]),
+        }
 
 
 def _small_encoder(side: int) -> torch.nn.Sequential:
