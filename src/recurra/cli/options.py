@@ -1,8 +1,9 @@
 """Command-line options, made from `Settings`."""
 
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from dataclasses import fields
+from functools import partial
 from typing import Annotated, Any, Literal, TypeVar, get_args, get_origin
 
 from cyclopts import Group, Parameter
@@ -17,10 +18,23 @@ _GROUPS = {name: Group(name, sort_key=place) for place, name in enumerate(_GROUP
 
 def with_settings(command: Command) -> Command:
     """Give a command the options that name it, in place of its `**options`."""
+    return _with_options(options_of(command.__name__), command)
+
+
+def with_options(*names: str) -> Callable[[Command], Command]:
+    """Give a command these options, in place of its `**options`."""
+    return partial(_with_options, names)
+
+
+def options_of(command: str) -> list[str]:
+    return [option.name for option in fields(Settings) if command in option.metadata["commands"]]
+
+
+def _with_options(names: Collection[str], command: Command) -> Command:
     signature = inspect.signature(command)
     parameters = [own for own in signature.parameters.values() if own.kind is not own.VAR_KEYWORD]
     for option in fields(Settings):
-        if command.__name__ in option.metadata["commands"]:
+        if option.name in names:
             annotation, text = _as_parsed(option.type, option.metadata["help"])
             negative = None if option.name in NEGATABLE else ()
             group = _GROUPS[option.metadata["group"]]

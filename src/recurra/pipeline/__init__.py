@@ -11,7 +11,7 @@ from recurra.errors import SettingsError
 from recurra.model import Model
 from recurra.notes import note, warn
 from recurra.pipeline.pretrained import Pretrained
-from recurra.pipeline.run import Run
+from recurra.pipeline.run import Run, Trial
 from recurra.settings import Settings
 from recurra.tasks.presets import find_preset
 from recurra.training.clock import Deadline, moment, now
@@ -33,7 +33,15 @@ _PRIVATE_OPTIONS = (
 )
 
 
-def train(task: str, data: Any, valid: Any, settings: Settings, parent: Model | None, started: float) -> Model:
+def train(
+    task: str,
+    data: Any,
+    valid: Any,
+    settings: Settings,
+    parent: Model | None,
+    started: float,
+    trial: Trial | None = None,
+) -> Model:
     """`started` is the `time.perf_counter()` from which the time limit counts."""
     preset, interruption = find_preset(task), Interruption()
     if settings.resume and settings.out is None:
@@ -47,7 +55,7 @@ def train(task: str, data: Any, valid: Any, settings: Settings, parent: Model | 
             claim = folder.claim(settings.out, overwrite=bool(settings.overwrite), resume=bool(settings.resume))
             writer = folder.Onlooker(settings.out) if ranks().own else stack.enter_context(claim)
         deadline = Deadline() if settings.time_limit is None else Deadline(started + settings.time_limit)
-        run = Run(settings, preset, parent, device, deadline, writer, interruption)
+        run = Run(settings, preset, parent, device, deadline, writer, interruption, trial=trial)
         if parent and parent.record["task"] == "language" and preset.shape in ("whole", "stepwise"):
             run = replace(run, parent=None, pretrained=Pretrained.of(parent, settings))
         trained = import_module(f"recurra.pipeline.{preset.shape}").train(run, data, valid)

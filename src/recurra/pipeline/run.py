@@ -2,6 +2,7 @@
 
 import json
 import zlib
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
@@ -34,6 +35,14 @@ Kind = TypeVar("Kind", bound=Task)
 
 
 @dataclass(frozen=True)
+class Trial:
+    """One of several runs that are compared. They share a split, and a control alters its new network in place."""
+
+    split_seed: int
+    alter: Callable[[torch.nn.Module, Any], None] | None = None  # also given the task's `text_input`
+
+
+@dataclass(frozen=True)
 class Run:
     settings: Settings
     preset: Preset
@@ -43,10 +52,15 @@ class Run:
     writer: Writer | None
     interruption: Interruption
     pretrained: Pretrained | None = None  # in place of a parent that is a language model
+    trial: Trial | None = None
 
     @property
     def seed(self) -> int:
         return self.settings.seed or 0
+
+    @property
+    def split_seed(self) -> int:
+        return self.trial.split_seed if self.trial else self.seed
 
     @property
     def training_deadline(self) -> Deadline:
@@ -55,6 +69,11 @@ class Run:
     def allow_options(self, *own: str, where: str = "") -> None:
         """Refuse every option but these and those that all tasks take."""
         self.settings.allow_only((*_OPTIONS_OF_EVERY_TASK, *own), where or f"to `{self.preset.name}`")
+
+    def alter(self, network: torch.nn.Module, text_input: Any) -> None:
+        """Every shape shows its new network here, before training it."""
+        if self.trial and self.trial.alter:
+            self.trial.alter(network, text_input)
 
     def parent_task(self, kind: type[Kind]) -> Kind | None:
         """The task of the `--init-from` model, if it is of this kind."""

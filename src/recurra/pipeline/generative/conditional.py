@@ -89,7 +89,7 @@ class ConditionalJob:
         table = self._read(data)
         self._all = Pairs.of(table, self._source, self._target, images=self._images)
         if valid_data is None:
-            train_rows, valid_rows = split_pairs(self._all, settings.group, run.seed)
+            train_rows, valid_rows = split_pairs(self._all, settings.group, run.split_seed)
             self._train, self._valid = self._all.take(train_rows), self._all.take(valid_rows)
         else:
             columns = self._source, self._target

@@ -80,6 +80,7 @@ def new_network(run: Run, task: LanguageTask | ConditionalTask, targets: np.ndar
     else:
         counts = np.log(np.bincount(targets, minlength=task.architecture.vocabulary) + 0.1)
         network.embedding.bias.copy_(torch.from_numpy(counts - counts.mean()))
+    run.alter(network, task.text_input)
     return network.to(run.device)
 
 

@@ -130,5 +130,5 @@ class LanguageJob:
 
     def _split_lines(self) -> tuple[list[str], list[str]]:
         copies = pl.Series(self._all).str.to_lowercase().rank("dense").to_numpy()
-        train, valid = split_rows(copies, np.zeros(len(copies), np.int64), self._run.seed)
+        train, valid = split_rows(copies, np.zeros(len(copies), np.int64), self._run.split_seed)
         return [self._all[row] for row in train], [self._all[row] for row in valid]

@@ -79,7 +79,7 @@ def prepare(run: Run, data: Any, valid_data: Any) -> Dataset:
     seen = earlier.seen if earlier else np.zeros(0, np.uint32)
 
     if valid_data is None:
-        train_rows, valid_rows = hold_out(everything.table, hashes, fields, seen, run.seed)
+        train_rows, valid_rows = hold_out(everything.table, hashes, fields, seen, run.split_seed)
         if not len(valid_rows):
             raise DataError(
                 f"{table.source} has too few different rows to hold some out for validation. "

@@ -50,6 +50,7 @@ def new_network(
         table.requires_grad_(not run.settings.freeze_embeddings)
     if run.parent and (earlier := run.parent_task(WholeTask)):
         _inherit(network, fields, run.parent, earlier.fields)
+    run.alter(network, text)
     return network.to(run.device)
 
 

@@ -89,7 +89,7 @@ class ConditionalTask(Task):
         return TextInput([], "words", self.tokenizer, None)
 
     def predict(self, data: Any, engine: Engine, settings: Settings) -> Iterator[Predicted]:
-        for table in self._read_inputs(data, settings):
+        for table in self.read(data, settings):
             lists = [found[: settings.n_best or 1] for found in self.search(table, engine, settings)]
             columns = [
                 pl.Series(
@@ -104,12 +104,12 @@ class ConditionalTask(Task):
             yield Predicted(table.frame, pl.DataFrame([c if settings.n_best else c.list.first() for c in columns]))
 
     def evaluate(self, data: Any, engine: Engine, settings: Settings) -> dict[str, Any]:
-        pairs, nearest = self._read_pairs(data, settings.target_file, settings, "--target-file"), None
+        pairs, nearest = self.read_pairs(data, settings.target_file, settings, "--target-file"), None
         if settings.training_data is None:
             settings.refuse(["training_target_file"], "without --training-data")
         else:
             training = settings.training_data, settings.training_target_file
-            nearest = self._read_pairs(*training, settings, "--training-target-file").nearest_answers(pairs)
+            nearest = self.read_pairs(*training, settings, "--training-target-file").nearest_answers(pairs)
         return self.score(pairs, engine, settings, nearest)
 
     def score(self, pairs: Pairs, engine: Engine, settings: Settings, nearest: list[str] | None) -> dict[str, Any]:
@@ -138,7 +138,7 @@ class ConditionalTask(Task):
         return {"rows": len(pairs), "targets": {self.target: report}}
 
     def sample(self, data: Any, settings: Settings, most: int) -> Encoded:
-        table = next(self._read_inputs(data, settings))
+        table = next(self.read(data, settings))
         table = table.take(np.arange(min(most, len(table))))
         found = table.find(self.target)
         texts = read_texts(table, found) if found else [""] * len(table)
@@ -193,12 +193,12 @@ class ConditionalTask(Task):
                 results[row] = list(distinct.items())
         return results
 
-    def _read_inputs(self, data: Any, settings: Settings) -> Iterator[Table]:
+    def read(self, data: Any, settings: Settings) -> Iterator[Table]:
         if self.reads_images:
             return read_chunks(data, reading_options(settings, (self.column,)), _IMAGES_AT_ONCE)
         return read_inputs(data, settings, self.column)
 
-    def _read_pairs(self, data: Any, target_file: Any, settings: Settings, option: str) -> Pairs:
+    def read_pairs(self, data: Any, target_file: Any, settings: Settings, option: str) -> Pairs:
         table = read_sides(data, target_file, settings, self.column, self.target, option)
         return Pairs.of(table, self.column, self.target, images=self.reads_images)
 
