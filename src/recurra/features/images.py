@@ -15,7 +15,7 @@ from recurra.stored import stored
 
 IMAGE_FILE = r"(?i)\.(png|jpe?g|gif|bmp|webp|tiff?)\s*$"
 MOST_PIXELS = 120_000_000
-_FORMATS = ("PNG", "JPEG", "GIF", "BMP", "WEBP", "TIFF")
+FORMATS = ("PNG", "JPEG", "GIF", "BMP", "WEBP", "TIFF")
 
 
 @stored("image")
@@ -56,7 +56,7 @@ def _open_image(table: Table, row: int, cell: str | None, column: str) -> Iterat
     path = table.media_path(row, cell)
     too_large = f"{path} has over {MOST_PIXELS // 10**6} million pixels, the limit for an image. Shrink it."
     try:
-        with warnings.catch_warnings(action="ignore"), pillow.open(path, formats=_FORMATS) as image:
+        with warnings.catch_warnings(action="ignore"), pillow.open(path, formats=FORMATS) as image:
             if image.width * image.height > MOST_PIXELS:
                 raise DataError(too_large)
             yield image
