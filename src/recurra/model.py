@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import polars as pl
@@ -17,6 +17,12 @@ from recurra.settings import READING_OPTIONS, Settings
 from recurra.stored import pack
 from recurra.tasks.streams import Stream
 from recurra.tasks.task import Predicted, Task, make_way
+
+if TYPE_CHECKING:
+    from recurra.explanation.results import Explanation
+
+# Of the options of `predict`, those that also act on a look at one input.
+LOOKING_OPTIONS = (*READING_OPTIONS, "media_dir", "beam", "length_penalty")
 
 
 @dataclass(frozen=True, repr=False)
@@ -93,6 +99,27 @@ class Model:
             raise DataError("This model reads no text, so it has no tokenizer.")
         return self.task.text_input.tokenize(text)
 
+    def explain(
+        self,
+        data: Any,
+        *,
+        row: int | None = None,
+        target: str | None = None,
+        label: str | None = None,
+        step: int | None = None,
+        by: str | None = None,
+        **options: Any,
+    ) -> "Explanation":
+        """Which parts of one input mattered to its prediction, found by leaving each out and predicting again.
+
+        The input is a text, a dict by column, or the `row` (from 1) of anything that `predict` takes. `label` follows
+        another class than the predicted one, `step` picks a tagger's token or row, and `by` is `word` or `token`.
+        """
+        from recurra.explanation import Question, explain
+
+        settings, question = self._looking(options), Question(target, label, step, by)
+        return explain(self.task, self.engine, self._as_one(data, row), settings, row, question)
+
     def settings(self, command: str, options: Mapping[str, Any]) -> Settings:
         """The options of `predict` or `evaluate`, checked against what this model does."""
         settings = Settings.parse(options, command=command)
@@ -114,6 +141,16 @@ class Model:
 
     def _predict_parts(self, data: Any, options: Mapping[str, Any]) -> Iterator[Predicted]:
         return self.task.predict(self._as_columns(data), self.engine, self.settings("predict", options))
+
+    def _looking(self, options: Mapping[str, Any]) -> Settings:
+        settings = self.settings("predict", options)
+        settings.allow_only(LOOKING_OPTIONS, "to a look inside a model")
+        return settings
+
+    def _as_one(self, data: Any, row: int | None) -> Any:
+        """With no `row`, a string is a text to a model that reads text."""
+        is_text = isinstance(data, str) and row is None and "text" in self.inputs.values()
+        return self._as_columns([data] if is_text else data)
 
     def _as_columns(self, data: Any) -> Any:
         """A list of strings is a list of values of the one input, never of file names."""

@@ -1,0 +1,112 @@
+"""Charts with a token or a step at each place: weights, attention and states."""
+
+import math
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from recurra.charts.figures import ACCENT, FAINT, INK
+from recurra.charts.grids import printable
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+    from matplotlib.axis import Axis
+    from matplotlib.figure import Figure, FigureBase
+
+AGAINST = "#d9662b"
+_MOST_TICKS, _MOST_PICTURES = 60, 24
+
+
+def short(text: str, most: int = 16) -> str:
+    text = printable(text).strip() or "␣"
+    return text if len(text) <= most else text[: most - 1] + "…"
+
+
+def draw_weights(
+    figure: "FigureBase", names: Sequence[str], weights: np.ndarray, running: np.ndarray, titles: tuple[str, str]
+) -> None:
+    """A row for each part: its weight and, where `running` is not NaN, the course of the prediction."""
+    moves = not np.isnan(running).all()
+    panes, places = figure.subplots(1, 1 + moves, sharey=True, squeeze=False)[0], np.arange(len(names))
+    panes[0].barh(places, weights, color=np.where(weights < 0, AGAINST, ACCENT), zorder=2)
+    panes[0].axvline(0, color=FAINT, linewidth=0.8)
+    _name_ticks(panes[0].yaxis, names)
+    panes[0].set_ylim(max(1, len(names)) - 0.4, -0.6)
+    if moves:
+        panes[1].plot(running, places, ".-", color=INK, linewidth=1.2, clip_on=False)
+        if np.nanmin(running) >= 0 and np.nanmax(running) <= 1:
+            panes[1].set_xlim(0, 1)
+    for axes, title in zip(panes, titles, strict=False):
+        axes.set_title(title)
+        axes.grid(False, axis="y")
+        axes.tick_params(axis="y", length=0)
+
+
+def draw_attention(figure: "Figure", read: Sequence[str], written: Sequence[str], weights: np.ndarray) -> None:
+    figure.set_size_inches(max(4.8, _inches(read) + 1.6), _inches(written) + 1.3)
+    axes = figure.subplots()
+    axes.imshow(weights, cmap="Blues", vmin=0, vmax=1, aspect="auto", interpolation="none")
+    _name_ticks(axes.xaxis, read)
+    _name_ticks(axes.yaxis, written)
+    axes.xaxis.tick_top()
+    axes.tick_params(axis="x", rotation=90)
+    _bare(axes)
+
+
+def draw_glances(figure: "Figure", image: np.ndarray, written: Sequence[str], weights: np.ndarray) -> None:
+    """The image once for each written token, faded where the decoder did not look."""
+    side, count = math.isqrt(weights.shape[1]), min(len(written), _MOST_PICTURES)
+    for axes, token, glance in zip(picture_panes(figure, count, 5, 1.2), written, weights, strict=False):
+        veil = np.full((side, side, 4), 0.25)
+        veil[..., 3] = 0.8 * (1 - glance / glance.max()).reshape(side, side)
+        axes.imshow(image, extent=(0, 1, 0, 1), interpolation="none")
+        axes.imshow(veil, extent=(0, 1, 0, 1), interpolation="none")
+        axes.set_title(short(token), loc="center", fontsize=9)
+
+
+def picture_panes(figure: "Figure", count: int, columns: int, height: float) -> list["Axes"]:
+    rows = math.ceil(count / columns)
+    figure.set_size_inches(5.2, height * rows)
+    panes = [figure.add_subplot(rows, columns, place + 1) for place in range(count)]
+    for axes in panes:
+        axes.set_axis_off()
+    return panes
+
+
+def draw_states(figure: "Figure", layers: Sequence[tuple[str, Sequence[str], Mapping[str, np.ndarray]]]) -> None:
+    """A column for each layer, given as its name, its steps' names, and [steps, units] for each state and gate."""
+    columns, panes = min(2, len(layers)), max(len(values) for _, _, values in layers)
+    rows = math.ceil(len(layers) / columns)
+    width = max(5.0, max(_inches(steps) for _, steps, _ in layers) * 0.7 + 1.4)
+    figure.set_size_inches(width * columns, rows * (1.1 + 0.9 * panes))
+    for part, (title, steps, values) in zip(figure.subfigures(rows, columns, squeeze=False).flat, layers, strict=False):
+        stack = part.subplots(len(values), sharex=True, squeeze=False)[:, 0]
+        # Units that are alike stand together, in one order for all panes.
+        order = np.argsort(next(iter(values.values())).mean(axis=0))
+        for axes, (name, value) in zip(stack, values.items(), strict=True):
+            reach = max(float(np.quantile(np.abs(value), 0.99)), 1e-6)
+            shades, least, most = ("Blues", 0.0, 1.0) if name.endswith("gate") else ("RdBu", -reach, reach)
+            shown = axes.imshow(value.T[order], shades, vmin=least, vmax=most, aspect="auto", interpolation="none")
+            part.colorbar(shown, ticks=[least, most], format="%.2g", aspect=8, pad=0.015).outline.set_linewidth(0)
+            axes.set(yticks=[], ylabel=name.replace(" ", "\n"))
+            _bare(axes)
+        stack[0].set_title(title)
+        _name_ticks(stack[-1].xaxis, steps)
+        stack[-1].tick_params(axis="x", rotation=90 * any(len(step) > 1 for step in steps))
+
+
+def _inches(names: Sequence[str]) -> float:
+    return 0.2 * min(len(names), _MOST_TICKS)
+
+
+def _name_ticks(axis: "Axis", names: Sequence[str]) -> None:
+    most = _MOST_TICKS // 4 if len(names) > _MOST_TICKS else _MOST_TICKS
+    places = range(0, len(names), max(1, math.ceil(len(names) / most)))
+    axis.set_ticks(places, [short(names[place]) for place in places])
+
+
+def _bare(axes: "Axes") -> None:
+    axes.grid(False)
+    axes.spines[:].set_visible(False)
+    axes.tick_params(length=0)
