@@ -4,20 +4,20 @@
 
 SETS_DIR is what `prepare.py` wrote. All three train the same model on the same 8,000 subwords: embedding 128, batch 64,
 Adam. Recurra's time is that of `recurra.train`'s epoch, with its batching and a small validation. The peers get their
-batches sorted by length and padded beforehand, off the clock, and nobody's compile time counts.
+batches sorted by length and padded beforehand, off the clock, and nobody's compile time counts. Each time is the
+median of three epochs.
 """
 
 import argparse
 import os
 import statistics
-import time
 import warnings
 from pathlib import Path
 
 import numpy as np
 import polars as pl
 import torch
-from timing import TEXT_SHAPES, describe_machine
+from timing import TEXT_SHAPES, describe_machine, time_in_turn
 
 import recurra
 from recurra.batching import shuffled_batches
@@ -28,7 +28,7 @@ import keras
 
 warnings.filterwarnings("ignore", ".*mask attached")  # Keras, once for each layer
 
-VOCABULARY, EMBEDDING, BATCH = 8000, 128, 64
+VOCABULARY, EMBEDDING, BATCH, EPOCHS = 8000, 128, 64, 3
 # JAX compiles once for each shape, so its batches are padded to these lengths.
 BUCKETS = np.array([4, 6, 8, 10, 12, 16, 20, 24, 32, 40, 48, 64, 80, 112, 160, 512])
 
@@ -47,7 +47,7 @@ def train_recurra(shape, rows):
         embedding_size=EMBEDDING,
         vocab_size=VOCABULARY,
         batch_size=BATCH,
-        epochs=1,
+        epochs=EPOCHS,
         device="cpu",
         quiet=True,
     )
@@ -71,6 +71,10 @@ class TunedTorch(torch.nn.Module):
         return self.head(torch.cat(pooled, dim=1))
 
 
+def median_seconds(run, batches):
+    return time_in_turn({"epoch": lambda: run(batches)}, rounds=EPOCHS, warmups=0)["epoch"]
+
+
 def torch_epoch(shape, batches):
     prepared = []
     for ids, lengths, labels in batches:
@@ -89,9 +93,7 @@ def torch_epoch(shape, batches):
             optimizer.step()
 
     run(prepared[:20])
-    started = time.perf_counter()
-    run(prepared)
-    return time.perf_counter() - started
+    return median_seconds(run, prepared)
 
 
 def keras_epoch(shape, batches):
@@ -109,9 +111,7 @@ def keras_epoch(shape, batches):
         model.fit((batch for batch in part), steps_per_epoch=len(part), shuffle=False, verbose=0)
 
     run(list({ids.shape: (ids, labels) for ids, labels in prepared}.values()))
-    started = time.perf_counter()
-    run(prepared)
-    return time.perf_counter() - started
+    return median_seconds(run, prepared)
 
 
 def peer_batches(model, rows):
@@ -135,10 +135,10 @@ def main():
     print("| model | Recurra, rows/s | tuned PyTorch | Keras on JAX | Recurra over the faster |\n|---|---|---|---|---|")
     ratios = []
     for shape in [shape for shape in TEXT_SHAPES if arguments.model in (None, str(shape))]:
-        train_recurra(shape, rows.head(2000))
         model = train_recurra(shape, rows)
         batches = peer_batches(model, rows)
-        seconds = [model.history[0]["seconds"], torch_epoch(shape, batches), keras_epoch(shape, batches)]
+        ours = np.median(np.diff([0.0, *(record["seconds"] for record in model.history)]))
+        seconds = [ours, torch_epoch(shape, batches), keras_epoch(shape, batches)]
         ratios.append(min(seconds[1:]) / seconds[0])
         speeds = " | ".join(f"{len(rows) / taken:,.0f}" for taken in seconds)
         print(f"| {shape} | {speeds} | {ratios[-1]:.2f}x |", flush=True)

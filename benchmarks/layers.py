@@ -1,9 +1,11 @@
-"""Time `recurra.nn` beside `torch.nn`, forward and backward in float32, and print Markdown tables.
+"""Time `recurra.nn` beside `torch.nn`, forward and backward, and print Markdown tables.
 
     python benchmarks/layers.py [--cells LSTM GRU] [--shapes 64,18,128,128 ...] [--bidirectional] [--inference]
+                                [--bfloat16]
 
 A ragged row has a quarter to all of the steps. `torch.nn` gets such a batch already packed, so that packing is not
-counted against it, and Recurra gets it padded, with `lengths=`.
+counted against it, and Recurra gets it padded, with `lengths=`. With `--bfloat16`, `torch.nn` is converted to that type
+beforehand, Recurra runs under autocast, and its own float32 takes a turn too.
 """
 
 import argparse
@@ -31,8 +33,8 @@ def one_pass(layer: torch.nn.Module, call: Callable[[], torch.Tensor], x: torch.
     return lambda: torch.autograd.grad(call(), wanted, d_output)
 
 
-def measure(cell: str, shape: Shape, ragged: bool, options: argparse.Namespace) -> tuple[float, float, float]:
-    """Seconds for torch, seconds for Recurra, and the floating-point operations of the real steps."""
+def measure(cell: str, shape: Shape, ragged: bool, options: argparse.Namespace) -> tuple[dict[str, float], int]:
+    """Each contender's seconds, and the floating-point operations of the real steps."""
     batch, steps, features, hidden = shape
     torch.manual_seed(0)
     theirs = getattr(torch.nn, cell)(features, hidden, bidirectional=options.bidirectional)
@@ -41,22 +43,26 @@ def measure(cell: str, shape: Shape, ragged: bool, options: argparse.Namespace) 
     for layer in (ours, theirs):
         layer.train(not options.inference)
     x = their_x = torch.randn(steps, batch, features, requires_grad=True)
+    if options.bfloat16:
+        theirs, their_x = theirs.bfloat16(), x.detach().bfloat16().requires_grad_()
     lengths = torch.randint(max(1, steps // 4), steps + 1, (batch,)) if ragged else None
     if ragged:
-        packed = pack_padded_sequence(x.detach(), lengths, enforce_sorted=False)
+        packed = pack_padded_sequence(their_x.detach(), lengths, enforce_sorted=False)
         their_x = packed.data.requires_grad_()
 
     def call_theirs() -> torch.Tensor:
-        return theirs(packed)[0].data if ragged else theirs(x)[0]
+        return theirs(packed)[0].data if ragged else theirs(their_x)[0]
 
     contenders = {
         "torch": one_pass(theirs, call_theirs, their_x, options.inference),
         "recurra": one_pass(ours, lambda: ours(x, lengths=lengths)[0], x, options.inference),
     }
+    if options.bfloat16:
+        contenders |= {"float32": contenders["recurra"], "recurra": torch.autocast("cpu")(contenders["recurra"])}
     seconds = time_in_turn(contenders, rounds=3, seconds=options.seconds)
     slots = (int(lengths.sum()) if ragged else batch * steps) * (1 + options.bidirectional)
     operations = slots * TERMS[cell] * hidden * (features + hidden) * (2 if options.inference else 6)
-    return seconds["torch"], seconds["recurra"], operations
+    return seconds, operations
 
 
 def main() -> None:
@@ -66,6 +72,7 @@ def main() -> None:
     parser.add_argument("--rows", nargs="+", choices=["padded", "ragged"], default=["padded", "ragged"])
     parser.add_argument("--bidirectional", action="store_true")
     parser.add_argument("--inference", action="store_true", help="forward only, without gradients")
+    parser.add_argument("--bfloat16", action="store_true")
     parser.add_argument("--seconds", type=float, default=1.0, help="least time spent on each comparison")
     options = parser.parse_args()
 
@@ -77,10 +84,12 @@ def main() -> None:
     for shape in options.shapes or ROUND_SHAPES + ODD_SHAPES:
         entries = []
         for cell, rows in cases:
-            theirs, ours, operations = measure(cell, shape, rows == "ragged", options)
+            seconds, operations = measure(cell, shape, rows == "ragged", options)
+            theirs, ours = seconds["torch"], seconds["recurra"]
             ratios[cell, rows].append(theirs / ours)
             entries.append(
                 f"{theirs * 1e3:.3g} / {ours * 1e3:.3g} = {theirs / ours:.2f} ({operations / ours / 1e9:.0f})"
+                + (f"; {seconds['float32'] / ours:.2f} over float32" if options.bfloat16 else "")
             )
         print("|", ", ".join(map(str, shape)), "|", " | ".join(entries), "|", flush=True)
     for name, summarise in (("geometric mean", geometric_mean), ("lowest", min)):
