@@ -4,6 +4,7 @@ import torch
 from torch import Tensor
 
 from recurra.architecture import Architecture, FrameLayout
+from recurra.kernels.eager import is_eager
 from recurra.nn.embedding import StepEmbedding
 from recurra.nn.fusing import read_fused
 from recurra.nn.layers import GRU, LSTM, RNN
@@ -71,7 +72,7 @@ class Reader(torch.nn.Module):
         """`steps` are vectors or, with an `embedding`, its ids of [batch, time, ids a step]."""
         dropping = self.training and self.dropout
         if embedding is not None:
-            if not dropping and embedding.sparse and steps.shape[-1] == 1:
+            if not dropping and embedding.sparse and is_eager(steps) and steps.shape[-1] == 1:
                 pooled = self._fused(embedding.weight, embedding.drop(steps), lengths)
                 if pooled is not None:
                     return pooled

@@ -22,6 +22,7 @@ Embedded = list[tuple[Tensor, Tensor]]  # each sequence's vectors and lengths
 class WholeNetwork(torch.nn.Module):
     def __init__(self, architecture: Architecture, embedding_std: float = 0.0) -> None:
         super().__init__()
+        self.architecture = architecture
         self.texts, self.dropout, width = architecture.texts, architecture.dropout, architecture.embedding_size
         if architecture.texts:
             self.embedding = StepEmbedding(
@@ -76,6 +77,20 @@ class WholeNetwork(torch.nn.Module):
         if self.training and self.dropout:
             joined = joined * dropout_mask(joined.shape, self.dropout, joined)
         return self.head(joined)
+
+    def example_batch(self, rows: int, steps: int) -> dict[str, Tensor]:
+        """What `forward` takes. The ids of a step and the entries of a sparse row grow in number with `steps`."""
+        architecture, lengths, batch = self.architecture, torch.linspace(steps, 1, rows).long(), {}
+        for i in range(architecture.texts):
+            ids = torch.randint(architecture.table_size, (rows, steps, 1 + steps // 4), dtype=torch.int32)
+            batch |= {f"text{i}": ids, f"text{i}.lengths": lengths.clone()}
+        for i, layout in enumerate(architecture.frames):
+            batch |= {f"frames{i}": torch.randn(rows, steps, layout.width), f"frames{i}.lengths": lengths.clone()}
+        for name, width in (("fields", architecture.field_width), ("linear", architecture.linear_width)):
+            if width:
+                ids = torch.randint(width, (rows, steps), dtype=torch.int32)
+                batch |= {f"{name}.ids": ids, f"{name}.values": torch.rand(rows, steps)}
+        return batch
 
     def _read_quickly(self, batch: Batch) -> Tensor | None:
         """`read` for a lone text of one id a step, less torch's module calls, which would double one row's time."""
