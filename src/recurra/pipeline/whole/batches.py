@@ -52,12 +52,11 @@ class WholeLoss:
         self._places = output_slices(self.fields)
 
     def __call__(self, batch: Batch, carry: None) -> tuple[Tensor, int, None]:
-        embedded = self.network.embed(batch)
-        if self.adversarial and embedded:
-            embedded = self._pushed(embedded, batch)
+        pushes = self.adversarial and self.network.readers
+        embedded = self._pushed(self.network.embed(batch), batch) if pushes else None
         return self._total(embedded, batch), len(batch["target0"]), None
 
-    def _total(self, embedded: Embedded, batch: Batch) -> Tensor:
+    def _total(self, embedded: Embedded | None, batch: Batch) -> Tensor:
         outputs = self.network.read(embedded, batch)
         parts = [outputs] if len(self.fields) == 1 else [outputs[:, place] for place in self._places]
         losses = [
