@@ -25,6 +25,9 @@ FORMAT_VERSION = 1
 CONFIG, WEIGHTS, FEATURES, HISTORY = "config.json", "weights.safetensors", "features.safetensors", "history.jsonl"
 _WRITING, _COMMITTED, _RESUME, _LOCK = ".writing", ".committed", ".resume", ".lock"
 _NOT_CONTENT = {_WRITING, _RESUME, _LOCK, ".DS_Store"}
+# An export is a model's folder with these as well. Only a network that works a step at a time has the last two graphs.
+REQUIREMENTS, GRAPHS = "requirements.txt", {name: f"{name}.onnx" for name in ("forward", "start", "step")}
+_TRAINED, _EXPORTED = "recurra", "recurra-export"
 _RUN = "run"  # among the checksums, the fingerprint of a finished run's data and options
 
 
@@ -34,6 +37,8 @@ class Contents:
     weights: Mapping[str, np.ndarray]
     features: Mapping[str, np.ndarray]
     history: list[dict[str, Any]]
+    graphs: Mapping[str, bytes] = field(default_factory=dict)  # an export's, by the names in GRAPHS
+    requirements: str = ""  # written for pip, and never read back
 
 
 class AlreadyFinished(ModelError):
@@ -67,11 +72,15 @@ class Writer:
         files = {
             WEIGHTS: safetensors.numpy.save(dict(contents.weights)),
             FEATURES: safetensors.numpy.save(dict(contents.features)),
-            HISTORY: "".join(json.dumps(record) + "\n" for record in contents.history).encode(),
+            **{GRAPHS[name]: graph for name, graph in contents.graphs.items()},
         }
-        checksums: dict[str, Any] = {name: zlib.crc32(files[name]) for name in (WEIGHTS, FEATURES)}
+        checksums: dict[str, Any] = {name: zlib.crc32(content) for name, content in files.items()}
+        files[HISTORY] = "".join(json.dumps(record) + "\n" for record in contents.history).encode()
+        if contents.graphs:
+            files[REQUIREMENTS] = contents.requirements.encode()
         checksums |= {CONFIG: _checksum(contents.config), _RUN: self._fingerprint if finished else None}
-        config = {"format": "recurra", "format_version": FORMAT_VERSION, "checksums": checksums, **contents.config}
+        kind = _EXPORTED if contents.graphs else _TRAINED
+        config = {"format": kind, "format_version": FORMAT_VERSION, "checksums": checksums, **contents.config}
         files[CONFIG] = json.dumps(config, ensure_ascii=False, indent=1).encode()
         if not finished:
             self.mark_interrupted()
@@ -82,6 +91,8 @@ class Writer:
                 _write_through(staging / name, content)
             staging.rename(self.path / _COMMITTED)
             _finish_commit(self.path)
+            for name in set(GRAPHS.values()) - set(files) if contents.graphs else ():
+                (self.path / name).unlink(missing_ok=True)
         if finished:
             self.clear_resume_state()
 
@@ -116,12 +127,12 @@ class Onlooker(Writer):
 
 
 @contextmanager
-def claim(path: Path, *, overwrite: bool = False, resume: bool = False) -> Iterator[Writer]:
-    """Lock `path` for writing, after checking that nothing of the user's would be lost."""
+def claim(path: Path, *, overwrite: bool = False, resume: bool = False, export: bool = False) -> Iterator[Writer]:
+    """Lock `path` for writing a model or an `export`, after checking that nothing of the user's would be lost."""
     with _writing_to(path):
         if path.exists() and not path.is_dir():
             raise ModelError(f"{path} is a file. Set --out to a new folder.")
-        if path.exists() and not _is_model(path) and {entry.name for entry in path.iterdir()} - _NOT_CONTENT:
+        if path.exists() and not _format(path) and {entry.name for entry in path.iterdir()} - _NOT_CONTENT:
             raise ModelError(f"{path} holds files that are not a Recurra model. Set --out to a new or empty folder.")
         created = not path.exists()
         path.mkdir(parents=True, exist_ok=True)
@@ -132,7 +143,12 @@ def claim(path: Path, *, overwrite: bool = False, resume: bool = False) -> Itera
             raise ModelError(f"Another run is writing to {path}. Wait for it, or choose another --out.") from None
     try:
         interrupted, kept = (path / _RESUME).is_dir(), None
-        if _is_model(path) and not overwrite and not (resume and interrupted):
+        found = _format(path)
+        if export and (found == _TRAINED or interrupted):
+            raise ModelError(f"{path} holds a trained model, which an export never replaces. Choose another --out.")
+        if not export and found == _EXPORTED:
+            raise ModelError(f"{path} holds an export, which only an export replaces. Choose another --out.")
+        if found and not overwrite and not (resume and interrupted):
             # The run may have been killed after its save, or be in a script that always says --resume.
             kept = _finished_run(path) if resume else None
             if not kept:
@@ -161,7 +177,7 @@ def read(path: Path) -> Contents:
         raise ModelError(f"{path} is not a Recurra model: it has no {CONFIG}. Give the folder that training wrote.")
     with reading(path, CONFIG):
         config = json.loads(_read_file(path, CONFIG))
-        if config.get("format") != "recurra":
+        if config.get("format") not in (_TRAINED, _EXPORTED):
             raise ModelError(f"{path} is not a Recurra model: its {CONFIG} was written by something else.")
         if config["format_version"] > FORMAT_VERSION:
             raise ModelError(
@@ -171,15 +187,16 @@ def read(path: Path) -> Contents:
         checksums = config.pop("checksums")
         del config["format"], config["format_version"]
         _verify(_checksum(config), checksums[CONFIG])
-    arrays = {}
-    for name in (WEIGHTS, FEATURES):
+    loaded: dict[str, Any] = {}
+    for name in (WEIGHTS, FEATURES, *(graph for graph in GRAPHS.values() if graph in checksums)):
         with reading(path, name):
             content = _read_file(path, name)
             _verify(zlib.crc32(content), checksums[name])
-            arrays[name] = safetensors.numpy.load(content)
+            loaded[name] = safetensors.numpy.load(content) if name in (WEIGHTS, FEATURES) else content
     with reading(path, HISTORY):
         history = [json.loads(line) for line in _read_file(path, HISTORY).splitlines()]
-    return Contents(config, arrays[WEIGHTS], arrays[FEATURES], history)
+    graphs = {name: loaded[file] for name, file in GRAPHS.items() if file in loaded}
+    return Contents(config, loaded[WEIGHTS], loaded[FEATURES], history, graphs)
 
 
 @contextmanager
@@ -239,12 +256,15 @@ def _read_file(path: Path, name: str) -> bytes:
     return file.read_bytes()
 
 
-def _is_model(path: Path) -> bool:
-    """True for a model whose config is damaged too, so that `--overwrite` can replace it."""
+def _format(path: Path) -> str | None:
+    """Which kind of folder this is, if ours. Told even if its config is damaged, so that `--overwrite` can mend it."""
     try:
-        return json.loads(_read_file(path, CONFIG))["format"] == "recurra"
+        found = json.loads(_read_file(path, CONFIG))["format"]
+        return found if found in (_TRAINED, _EXPORTED) else None
     except (OSError, ValueError, LookupError, TypeError):
-        return all(_locate(path, name).exists() for name in (WEIGHTS, FEATURES, HISTORY))
+        if not all(_locate(path, name).exists() for name in (WEIGHTS, FEATURES, HISTORY)):
+            return None
+        return _EXPORTED if _locate(path, GRAPHS["forward"]).exists() else _TRAINED
 
 
 def _write_through(file: Path, content: bytes) -> None:
