@@ -215,7 +215,9 @@ def main() -> None:
     torch.manual_seed(0)
     for case in (case for name in options.sets for case in SETS[name](options.data, options.rows)):
         peers = [peer_epoch(case, stand_in, options) for stand_in in (Packed, Padded)]
-        recurra_epochs(case._replace(data=case.data.take(np.arange(len(case.data) % BATCH + BATCH))), 1, options)
+        # A full batch and one of the last one's size load the kernels.
+        few = np.arange(len(case.data))[: BATCH + len(case.data) % BATCH]
+        recurra_epochs(case._replace(data=case.data.take(few)), 1, options)
         first, second = recurra_epochs(case, 2, options)
         entries = [f"{seconds:.2f} ({loss:.3f})" for seconds, loss in peers]
         for seconds, loss in (first["seconds"], first["loss"]), (second["seconds"] - first["seconds"], second["loss"]):

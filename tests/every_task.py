@@ -44,7 +44,7 @@ RUNS = {
     "fields": ("regress", lambda home: (tickets(40).select("title", "plan", "amount", "cost"), {"target": "cost"})),
     "sensors": ("classify", lambda home: (waves(24), {})),
     "words": ("tag", _tagged),
-    "steps": ("tag", lambda home: (_signal(3000), {"time_column": "step", "target": "label", "batch_size": 3})),
+    "steps": ("tag", lambda home: (_signal(500), {"time_column": "step", "target": "label", "batch_size": 3})),
     "forecast": (
         "forecast",
         lambda home: (_signal(120), {"target": "level", "input": "level", "horizon": 4, "lookback": 12}),

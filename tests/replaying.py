@@ -16,6 +16,10 @@ class Tape(TorchDispatchMode):
         super().__init__()
         self.calls, self.waits = [], []
 
+    @classmethod
+    def _should_skip_dynamo(cls):
+        return False  # or torch imports its compiler, which takes seconds
+
     def __torch_dispatch__(self, operation, types, args=(), kwargs=None):
         if operation is torch.ops.aten.index.Tensor:
             waits = any(index is not None and index.dtype == torch.bool for index in args[1])
