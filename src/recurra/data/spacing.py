@@ -36,6 +36,7 @@ class Clock:
     dated: bool
     zone: str | None = None
     offset: float = 0.0
+    whole_days: bool = False
 
     @classmethod
     def of(cls, table: Table, column: str) -> Self:
@@ -61,13 +62,12 @@ class Clock:
         return as_times(table, column).cast(pl.Int64).cast(pl.Float64).to_numpy() + self.offset
 
     def write(self, times: np.ndarray) -> pl.Series:
-        """In the plainest type that holds all of them."""
         if not self.dated:
             return pl.Series(times.round(10) if (times % 1).any() else times.astype(np.int64))
         moments = pl.Series((times - self.offset).round().astype(np.int64)).cast(pl.Datetime("us"))
         if self.zone:
             return moments.dt.replace_time_zone("UTC").dt.convert_time_zone(self.zone)
-        return moments if (times % DAY).any() else moments.cast(pl.Date)
+        return moments.cast(pl.Date) if self.whole_days else moments
 
     def spell(self, time: float) -> str:
         if not self.dated:
@@ -120,7 +120,7 @@ class Spacing:
     def name(self) -> str:
         """As in "every 15 minutes"."""
         if not self.dated:
-            return f"in steps of {self.step:g}"
+            return f"every {self.step:g}"
         unit = next((name for name, size in _UNITS.items() if self.step % size == 0), "microsecond")
         count, unit = (self.step, "month") if self.unit == "month" else (self.step / _UNITS.get(unit, 1), unit)
         every = f"every {unit}" if count == 1 else f"every {count:g} {unit}s"

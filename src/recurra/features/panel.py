@@ -8,7 +8,7 @@ from typing import NamedTuple, Self
 import numpy as np
 import polars as pl
 
-from recurra.data.spacing import Clock, Spacing
+from recurra.data.spacing import DAY, Clock, Spacing
 from recurra.data.table import Table, quote
 from recurra.data.values import as_labels, as_numbers
 from recurra.errors import DataError
@@ -107,6 +107,8 @@ class SeriesLayout:
             wanted = "dates" if self.spacing.dated else "plain numbers"
             raise DataError(f"{table.source}: the model was trained with {wanted} in {self.time!r}. Give it those.")
         order, names = self._order(table, group, clock)
+        if self.time and table.frame[self.time].dtype != pl.Datetime and not (order.times % DAY).any():
+            clock = replace(clock, whole_days=not self.spacing or self.spacing.duration >= DAY)
         spacing = self.spacing or Spacing.fit(order.times, order.follows, dated=clock.dated)
         values = np.stack([as_numbers(table, target).to_numpy() for target in self.targets])
         order, moves = _on_the_grid(table, _from_first_values(table, order, values, names), spacing)

@@ -7,12 +7,14 @@ import numpy as np
 from recurra.sequences import Ragged
 
 _MOST_SERIES, _MOST_STEPS, _MOST_PEAKS = 48, 20_000, 6
-# The calendar's cycles are expected, so they need less evidence than a length that only the values suggest.
-_CALENDAR_STRENGTH, _OTHER_STRENGTH = 0.1, 0.3
+_LEAST_STRENGTH, _SURE_STRENGTH = 0.25, 0.6
 
 
 def find_seasons(series: Ragged, calendar: Sequence[int]) -> list[int]:
-    """The lengths after which the series repeat themselves, the main one first; [1] if there is none."""
+    """The lengths after which the series repeat themselves, the main one first; [1] if there is none.
+
+    The `calendar`'s cycles are expected, so they need less evidence than a length that only the values suggest.
+    """
     chosen = np.unique(np.linspace(0, len(series) - 1, _MOST_SERIES).astype(int))
     sample = [series[index][-_MOST_STEPS:] for index in chosen]
     strengths = {}
@@ -21,9 +23,12 @@ def find_seasons(series: Ragged, calendar: Sequence[int]) -> list[int]:
         steps = sum(len(values) - 2 * season for values in usable)
         if usable:
             strength = _strength(usable, season)
-            least = _CALENDAR_STRENGTH if season in calendar else max(_OTHER_STRENGTH, (season / steps) ** 0.5)
-            if strength > max(least, (1.5 if season in calendar else 3) / steps**0.5):
+            # A wandering series has about one chance a season to look alike by luck, and a noisy one a chance a step.
+            luck = max(_LEAST_STRENGTH, (season / steps) ** 0.5, 3 / steps**0.5)
+            if strength > (min(luck / 2, _SURE_STRENGTH) if season in calendar else luck):
                 strengths[season] = strength
+    if not strengths and calendar and 1.3 * calendar[0] <= max(map(len, sample)) < 2 * calendar[0] + 2:
+        return [calendar[0]]  # too short to show it twice, as two years of weeks are; the fit decides its weight
     strong = sorted(season for season, strength in strengths.items() if strength >= 0.4 * max(strengths.values()))
     shortest = [season for season in strong if season < 1.5 * strong[0]]
     expected = [season for season in strong if season in calendar]

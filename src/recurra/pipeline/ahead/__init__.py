@@ -1,7 +1,7 @@
 """Training for the ahead shape."""
 
 from dataclasses import replace
-from functools import partial
+from functools import partial, reduce
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -30,6 +30,7 @@ from recurra.training.state import State
 from recurra.training.trainer import Trainer
 
 _VALIDATION_WINDOWS, _VALIDATION_VALUES = 6000, 1_000_000
+_TRIALS_OF_TIME = 8  # a time limit must leave this many, for one more to be tried
 _REFIT_SHARE = 0.25  # of the first training's steps
 
 
@@ -38,6 +39,7 @@ class _Trial(NamedTuple):
     judge: Judge
     linear: LinearFit
     error: float
+    seconds: float
 
 
 def train(run: Run, data: Any, valid_data: Any) -> Trained:
@@ -45,16 +47,15 @@ def train(run: Run, data: Any, valid_data: Any) -> Trained:
     dataset = prepare(run, data, valid_data)
     if run.writer and not run.settings.resume:
         run.writer.clear_resume_state()
-    started = now()
-    windows, judge, linear, _ = _fit_best_framing(run, dataset)
+    windows, judge, linear, _, seconds = _fit_best_framing(run, dataset)
     choices = recipe.choose(run, windows, dataset.covariates)
     forecaster = _forecaster(dataset, choices, windows, linear.model)
     network = _new_network(run, forecaster)
     engine = TorchEngine(network)
     _describe(run, forecaster, network, choices, windows)
 
-    # Scoring and the second linear fit take about as long as the first fit did.
-    deadline, refit = run.training_deadline.earlier(now() - started), choices.refit and valid_data is None
+    # Scoring and the second linear fit take about as long as the first fit did, each.
+    deadline, refit = run.training_deadline.earlier(2 * seconds), choices.refit and valid_data is None
     first_deadline = deadline.share(1 / (1 + _REFIT_SHARE)) if refit else deadline
     state = _fit(run, network, forecaster, windows, choices, judge, first_deadline)
     if state.out_of_time:
@@ -68,7 +69,7 @@ def train(run: Run, data: Any, valid_data: Any) -> Trained:
     if refit and run.interruption.signal_number is None:
         note("Training goes on with the validation steps too, since they are the latest.")
         windows = _training_windows(dataset, windows.framing, dataset.training.panel.ends)
-        forecaster = replace(forecaster, linear=fit_linear(windows, linear.penalties, run.seed).model)
+        forecaster = replace(forecaster, linear=fit_linear(windows, judge, run.seed, linear).model)
         if state.best_epoch:
             steps = _REFIT_SHARE * state.history[state.best_epoch - 1]["step"]
             _refit(run, network, forecaster, windows, choices, steps, deadline)
@@ -81,23 +82,27 @@ def _fit_best_framing(run: Run, dataset: Dataset) -> _Trial:
     """The linear forecast is quick to fit, so it tries the lookbacks, and then a log scale."""
 
     def trial(framing: Framing) -> _Trial:
+        started = now()
         windows, judge = _training_windows(dataset, framing, dataset.cuts), _judge(dataset, framing, run.seed)
         linear = fit_linear(windows, judge, run.seed)
-        return _Trial(windows, judge, linear, judge.error(judge.each(linear.model.forecast)))
+        return _Trial(windows, judge, linear, judge.error(judge.each(linear.model.forecast)), now() - started)
 
-    def best(*trials: _Trial) -> _Trial:
-        return trials[trials[0].judge.choose([trial.error for trial in trials])]
+    def better(chosen: _Trial, framing: Framing) -> _Trial:
+        if run.training_deadline.left < _TRIALS_OF_TIME * chosen.seconds:
+            return chosen
+        other = trial(framing)
+        return other if chosen.judge.choose([chosen.error, other.error]) else chosen
 
-    chosen, never_negative = best(*map(trial, dataset.framings)), dataset.training.never_negative
-    if run.parent or run.settings.recipe == "plain" or not any(never_negative):
+    chosen = reduce(better, dataset.framings[1:], trial(dataset.framings[0]))
+    if run.parent or run.settings.recipe == "plain" or not any(dataset.training.never_negative):
         return chosen
-    return best(chosen, trial(replace(chosen.windows.framing, logarithmic=never_negative)))
+    return better(chosen, replace(chosen.windows.framing, logarithmic=dataset.training.never_negative))
 
 
 def _training_windows(dataset: Dataset, framing: Framing, stops: np.ndarray) -> Windows:
-    """Every origin with a whole lookback before it, or half of a short series. Late ones have less of a horizon."""
+    """Every origin with a whole lookback before it, or most of a short series. Late ones have less of a horizon."""
     starts = dataset.training.panel.starts
-    origins = rolling_origins(starts + np.clip((stops - starts) // 2, 1, framing.lookback), stops, 1)
+    origins = rolling_origins(starts + np.clip((stops - starts) * 3 // 5, 1, framing.lookback), stops, 1)
     return Windows(dataset.training, framing, dataset.covariates.past_numbers, origins, stops)
 
 
@@ -106,7 +111,11 @@ def _judge(dataset: Dataset, framing: Framing, seed: int) -> Judge:
     origins = rolling_origins(dataset.firsts, panel.ends, framing.horizon)
     if len(origins) < framing.horizon:  # then later origins help too, with what is left of their horizons
         origins = rolling_origins(dataset.firsts, panel.ends, 1)
-    most = max(32, min(_VALIDATION_WINDOWS, _VALIDATION_VALUES // framing.horizon) // len(dataset.targets))
+    most = max(
+        32,
+        min(_VALIDATION_WINDOWS, _VALIDATION_VALUES // (framing.horizon + dataset.framings[-1].lookback // 10))
+        // len(dataset.targets),
+    )
     origins = np.sort(np.random.default_rng(seed).choice(origins, min(most, len(origins)), replace=False))
     windows = Windows(dataset.validation, framing, dataset.covariates.past_numbers, origins, panel.ends)
     if not len(origins) or not (judge := Judge(windows, dataset.firsts)).values:

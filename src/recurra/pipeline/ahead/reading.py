@@ -11,7 +11,7 @@ from recurra.data.options import reading_options
 from recurra.data.reading import read_table
 from recurra.data.spacing import Clock
 from recurra.data.table import Table, listing
-from recurra.data.values import as_labels, is_numeric, is_time
+from recurra.data.values import as_labels, as_numbers, is_numeric, is_time
 from recurra.errors import DataError, SettingsError
 from recurra.features.columns import input_kind, unusable
 from recurra.features.covariates import Covariates, visible_cycles
@@ -28,8 +28,9 @@ from recurra.settings import Settings
 from recurra.tasks.ahead import AheadTask, Seen, first_origins, read_panel
 
 _TIME_NAME = re.compile(
-    r"(?i)date|timestamp|날짜|일자|일시|^(ds|t|time|step|period|year|month|week|day|연도|년도|[연년]월|시점)$"
+    r"(?i)(^|[\W_])(date|datetime|timestamp)($|[\W_])|날짜|일자|일시|시점|[연년]월|^(ds|t|time|step|period)$"
 )
+_PART_OF_A_DATE = re.compile(r"(?i)^(year|quarter|month|week|day|hour|연도|년도|[연년월일]|분기|주차)$")
 _SAMPLE_ROWS = 20_000
 _HELD_SHARE, _FEWEST_STEPS = 0.15, 8
 
@@ -58,9 +59,8 @@ def prepare(run: Run, data: Any, valid_data: Any) -> Dataset:
         panel = layout.read(table)
         layout = replace(layout, spacing=panel.spacing)
     _check_lengths(panel, settings.horizon or (parent.forecaster.framing.horizon if parent else 1))
-    note(
-        f"Series: {len(panel):,}, with {panel.lengths.sum():,} steps {panel.spacing.name if layout.time else 'in all'}"
-    )
+    spacing = f", one {panel.spacing.name}" * (panel.spacing.dated or panel.spacing.step != 1)
+    note(f"Series: {len(panel):,}, with {panel.lengths.sum():,} steps in all{spacing}")
 
     def cuts_for(horizon: int) -> np.ndarray:
         held = np.minimum(np.maximum(horizon, (_HELD_SHARE * panel.lengths).astype(np.int64)), panel.lengths // 3)
@@ -70,7 +70,7 @@ def prepare(run: Run, data: Any, valid_data: Any) -> Dataset:
         framings, cuts = [parent.forecaster.framing], cuts_for(parent.forecaster.framing.horizon)
         targets, covariates = parent.forecaster.targets, parent.forecaster.covariates
     else:
-        seasons = [settings.season] if settings.season else _find_seasons(panel, cuts_for(settings.horizon or 1))
+        seasons = [settings.season] if settings.season else _find_seasons(panel, cuts_for(1))
         horizon = settings.horizon or recipe.default_horizon(seasons[0], panel.lengths)
         cuts = cuts_for(horizon)
         framings = recipe.framings(settings, horizon, seasons, cuts - panel.starts, len(layout.targets))
@@ -99,7 +99,7 @@ def prepare(run: Run, data: Any, valid_data: Any) -> Dataset:
 
 def _choose_columns(table: Table, settings: Settings) -> tuple[SeriesLayout, dict[str, str], dict[str, str]]:
     """The layout, and the kinds of the past-only and of the known inputs."""
-    sample = table.take(np.arange(0, len(table), len(table) // _SAMPLE_ROWS + 1))
+    sample = table.take(np.sort(np.random.default_rng(0).permutation(len(table))[:_SAMPLE_ROWS]))
     parts: dict[str, list[str]] = {}
     for option in ("group", "time_column", "target", "known", "ignore", "input"):
         given, flag = getattr(settings, option) or [], f"--{option.replace('_', '-')}"
@@ -147,15 +147,19 @@ def _find_time(table: Table, sample: Table, group: str | None, names: list[str])
     if dates := [name for name in names if is_time(sample, name)]:
         return max(dates, key=lambda name: sample.frame[name].n_unique())
     series = table.frame[group] if group else pl.Series(table.origin_numbers)
-    for name in filter(_TIME_NAME.search, names):
-        if not is_numeric(sample, name):
+    for name in names:
+        whole, part = _TIME_NAME.search(name), _PART_OF_A_DATE.search(name)
+        if (whole or part) and not is_numeric(sample, name):
             # Dates with a mistake among them, which reading them will name.
             if is_time(sample.take([0]), name) or is_time(sample.take([len(sample) - 1]), name):
                 return name
-        elif (
-            Clock.of(table, name).dated or not pl.DataFrame({"a": series, "b": table.frame[name]}).is_duplicated().any()
-        ):
-            return name
+        elif whole or part:
+            times = as_numbers(table, name).to_numpy()
+            in_order = max(np.mean(np.diff(times) >= 0), np.mean(np.diff(times) <= 0)) >= 0.9
+            distinct = not pl.DataFrame({"series": series, "time": times}).is_duplicated().any()
+            even = np.unique(np.diff(np.unique(times)).round(9)).size <= 3
+            if (in_order and (whole or distinct)) or (distinct and even) or Clock.of(table, name).dated:
+                return name
     return None
 
 
@@ -166,7 +170,9 @@ def _default_targets(sample: Table, names: list[str], asked: dict[str, str]) -> 
         name for name in names if not sample.frame[name].dtype.is_nested() and asked.get(name, "number") == "number"
     ]
     numbers = [name for name in flat if is_numeric(sample, name)]
-    targets = [name for name in numbers if not unusable(sample, name, "number")] or numbers
+    targets = [
+        name for name in numbers if not (unusable(sample, name, "number") or _PART_OF_A_DATE.search(name))
+    ] or numbers
     if not targets:
         raise DataError(
             f"{sample.source} has no column of numbers to forecast. Its columns: {listing(sample.frame.columns)}. "

@@ -18,6 +18,7 @@ from recurra.training.trainer import Regimen
 _SHAPE_OPTIONS = ("cell", "hidden_size", "layers", "embedding_size")
 _DATA_OPTIONS = ("target", "input", "ignore", "kind", "group", "time_column", "horizon", "lookback", "season", "known")
 _USUAL_LOOKBACK, _SEGMENTS = 1024, 28
+_MOST_LINEAR_WEIGHTS = 25_000_000
 _WINDOWS_AN_EPOCH, _WINDOWS_TO_SPEND, _FEWEST_STEPS = 25_000, 300_000, 200
 
 
@@ -29,7 +30,7 @@ class Choices:
     hidden_size: int = 128
     layers: int = 1
     embedding_size: int = 128
-    dropout: float = 0.2
+    dropout: float = 0.3
     recurrent_dropout: float = 0.0
     segment: int = 1
     future_segment: int = 1
@@ -38,7 +39,7 @@ class Choices:
     windows_an_epoch: int = _WINDOWS_AN_EPOCH
     patience: int = 3
     batch_size: int = 128
-    learning_rate: float = 3e-3
+    learning_rate: float = 2e-3
     clip: float = 1.0
     weight_decay: float = 0.05
     shortened: float = 0.05  # the share of windows that lose some history, as a new series has little
@@ -81,16 +82,18 @@ def default_horizon(season: int, lengths: np.ndarray) -> int:
 def framings(settings: Settings, horizon: int, seasons: list[int], lengths: np.ndarray, targets: int) -> list[Framing]:
     """The lookbacks worth trying, shortest first. `lengths` are those of the series' training parts."""
     season, lengths = seasons[0], np.sort(lengths)
-    if max(season, settings.lookback or 0) >= lengths[-1]:
-        option = "--season" if season >= lengths[-1] else "--lookback"
-        raise SettingsError(f"The longest series has {lengths[-1]:,} steps to train on. Set {option} to fewer.")
-    if settings.lookback and settings.lookback < season:
+    if (settings.lookback or 0) >= lengths[-1]:
+        raise SettingsError(f"The longest series has {lengths[-1]:,} steps to train on. Set --lookback to fewer.")
+    longest_season = min(settings.lookback or lengths[-1] - 1, _MOST_LINEAR_WEIGHTS // (2 * horizon))
+    if season > longest_season:
         if settings.season:
-            raise SettingsError(f"--lookback is less than a season. Raise it to {season}, or set --season 1.")
+            raise SettingsError(
+                f"--season can be at most {longest_season:,} with these series, this --lookback and this --horizon."
+            )
         season = 1
     # The length that half of all steps have in their series, so that many stubs do not shorten it.
     usual = int(lengths[np.searchsorted(lengths.cumsum(), lengths.sum() / 2)])
-    most = max(2, season, min(usual // 2, max(_USUAL_LOOKBACK, 2 * season)))
+    most = max(2, season, min(max(usual // 2, min(season * 5 // 4, usual * 3 // 4)), max(_USUAL_LOOKBACK, 2 * season)))
     least = max(4 * season, 48, *(2 * other for other in seasons if 2 * other <= _USUAL_LOOKBACK))
     lookbacks = {settings.lookback or min(most, max(least, int(times * horizon))) for times in (3.5, 7)}
     return [Framing(lookback, horizon, season, [False] * targets) for lookback in sorted(lookbacks)]
@@ -130,8 +133,10 @@ def _adapted(windows: Windows, covariates: Covariates) -> Choices:
         future_segment=future_segment,
         echoes=min(lookback // season - 1, 14) if season > 1 else 0,
         epochs=epochs,
-        patience=max(3, epochs // 3),
+        patience=max(4, epochs // 3),
         batch_size=batch_size,
+        # Windows overlap, so a network soon knows a few series by heart.
+        weight_decay=float(np.clip(150_000 / len(windows), 0.1, 3)),
     )
 
 

@@ -13,6 +13,7 @@ from recurra.charts.figures import check_chart_file, save_chart
 from recurra.charts.forecast import ForecastChart
 from recurra.data.options import reading_options
 from recurra.data.reading import read_table
+from recurra.data.spacing import Clock
 from recurra.data.table import Table, quote
 from recurra.engine import Engine
 from recurra.errors import DataError, SettingsError
@@ -29,7 +30,7 @@ from recurra.tasks.ahead.chart import forecast_chart
 from recurra.tasks.ahead.forecaster import Forecaster
 from recurra.tasks.task import Predicted, Task
 
-_MOST_WINDOWS = 200_000  # of a backtest with no --stride
+_MOST_WINDOWS, _MOST_VALUES = 200_000, 50_000_000  # of a backtest with no --stride
 _SHARE_WHEN_ALL_IS_SEEN = 0.2
 
 
@@ -110,7 +111,9 @@ class AheadTask(Task):
         cut = windows.cut(np.sort(windows.sample(most, np.random.default_rng(0))))
         arrays = self.forecaster.network_inputs(panel, cut, self.forecaster.linear.forecast(cut))
         past = arrays["past"]
-        return Encoded({**arrays, "past": Ragged.from_lengths(np.vstack(list(past)), [past.shape[1]] * len(past))})
+        return Encoded(
+            {**arrays, "past": Ragged.from_lengths(past.reshape(-1, past.shape[2]), [past.shape[1]] * len(past))}
+        )
 
     def _read(self, data: Any, settings: Settings) -> tuple[Table, Panel]:
         return read_panel(data, settings, self.layout, self.forecaster.covariates)
@@ -152,7 +155,7 @@ class AheadTask(Task):
                 "the scores flatter it: add later rows, and leave out --from."
             )
         count = int(np.maximum(panel.ends - firsts - horizon + 1, 0).sum()) * len(self.layout.targets)
-        stride = settings.stride or max(1, -(-count // _MOST_WINDOWS))
+        stride = settings.stride or max(1, -(-count // min(_MOST_WINDOWS, _MOST_VALUES // horizon)))
         while not settings.stride and np.gcd(stride, self.forecaster.framing.season) > 1:
             stride += 1  # or every origin would fall on the same few hours of the day
         origins = rolling_origins(firsts, panel.ends, horizon, stride)
@@ -198,7 +201,7 @@ def _steps_from(panel: Panel, text: str) -> np.ndarray:
     clock, cell = panel.clock, Table(pl.DataFrame({"time": [text]}), "--from")
     span = f"from {clock.spell(panel.times.min())} to {clock.spell(panel.times[panel.ends - 1].max())}"
     try:
-        own = type(clock).of(cell, "time")
+        own = Clock.of(cell, "time")
         time = (clock if own.zone else replace(clock, offset=0.0)).read(cell, "time")
     except DataError as error:
         raise SettingsError(f"--from {str(error).partition(': ')[2]} The data runs {span}.") from error

@@ -14,6 +14,7 @@ class KnownEffects:
     """What the known inputs add to a series. Each window corrects the usual slopes by what its own history shows."""
 
     slopes: np.ndarray  # [targets, channels]
+    lag: int  # slopes are read from the changes over so many steps
     firmness: float  # how many steps of a window the usual slopes are worth
 
     def of(self, cut: Cut) -> np.ndarray:
@@ -21,7 +22,7 @@ class KnownEffects:
         lookback = cut.history.shape[1]
         if not self.slopes.size:
             return np.zeros(cut.known.shape[:2], np.float32)
-        inputs, changes = changes_in(cut)
+        inputs, changes = changes_in(cut, self.lag)
         transposed, pull = inputs.transpose(0, 2, 1), self.firmness * np.eye(self.slopes.shape[1])
         evidence = transposed @ changes[..., None] + self.firmness * self.slopes[cut.targets, :, None]
         effects = (cut.known @ np.linalg.solve(transposed @ inputs + pull, evidence).astype(np.float32))[..., 0]
@@ -48,10 +49,12 @@ class LinearForecast:
         return forecast
 
 
-def changes_in(cut: Cut) -> tuple[np.ndarray, np.ndarray]:
-    """Of the known inputs and the target, from step to step. Unlike levels, these share no trend by chance."""
-    observed = cut.observed[:, 1:] & cut.observed[:, :-1]
-    return np.diff(cut.known[:, : cut.history.shape[1]], axis=1) * observed[..., None], np.diff(cut.history) * observed
+def changes_in(cut: Cut, lag: int) -> tuple[np.ndarray, np.ndarray]:
+    """Of the known inputs and of the target. Unlike levels, these share no trend by chance."""
+    known, observed = cut.known[:, : cut.history.shape[1]], cut.observed[:, lag:] & cut.observed[:, :-lag]
+    return (known[:, lag:] - known[:, :-lag]) * observed[..., None], (
+        cut.history[:, lag:] - cut.history[:, :-lag]
+    ) * observed
 
 
 def without_effects(cut: Cut, effects: KnownEffects) -> tuple[np.ndarray, np.ndarray]:
