@@ -56,8 +56,9 @@ def for_language(run: Run, tokens: int, lines: int, vocabulary: int, *, running:
         hidden_size=hidden,
         embedding_size=min(hidden, 96 if vocabulary < 1000 else 256),
         dropout=0.1 if narrow else 0.3,
+        recurrent_dropout=0.05 if narrow else 0.15,
         token_dropout=0.0 if narrow else 0.1,
-        epochs=int(np.clip(max(min(14, 3e7 / tokens), _LEAST_STEPS * step_tokens / tokens), 1, 100)),
+        epochs=int(np.clip(max(min(12 if narrow else 10, 3e7 / tokens), _LEAST_STEPS * step_tokens / tokens), 1, 100)),
         batch_size=batch_size,
         window=window if running else 512,
         learning_rate=6e-3 if narrow else 4e-3,
@@ -98,7 +99,7 @@ def _rounded(size: float, least: int, most: int) -> int:
 def _obeying(run: Run, choices: Choices) -> Choices:
     settings = run.settings
     if settings.recipe == "plain":
-        plain: dict[str, Any] = dict.fromkeys(("dropout", "token_dropout", "smoothing", "clip", "weight_decay"), 0.0)
+        plain: dict[str, Any] = dict.fromkeys(("dropout", "recurrent_dropout", "smoothing", "clip", "weight_decay"), 0.0)
         plain |= dict.fromkeys(("attention", "bidirectional", "refit"), False)
         choices = replace(choices, cell="lstm", layers=1, patience=0, learning_rate=1e-3, **plain)
     elif settings.hidden_size:
