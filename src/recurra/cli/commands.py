@@ -21,6 +21,11 @@ app = App(name="recurra", help="Turn your own file into a small, fast recurrent 
 Data = Annotated[str, Parameter(help="Files, globs or a folder; - reads standard input.", allow_leading_hyphen=False)]
 Folder = Annotated[Path, Parameter(help="The model's folder.")]
 Device = Annotated[str, Parameter(help="A PyTorch device, such as cpu or cuda.")]
+Text = Annotated[
+    list[str] | None,
+    Parameter(help="A text to read; repeat for several.", negative=(), allow_leading_hyphen=True, json_list=False),
+]
+Field = Annotated[list[str] | None, Parameter(help="COL=VALUE, once for each input of the model.", negative=())]
 
 
 @app.command(sort_key=0)
@@ -39,7 +44,7 @@ def train(
     settings = Settings.parse(options, config)
     if settings.out is None:
         settings = Settings.parse(options | {"out": "model"}, config)
-    model = api.train_with(task, _required(data, "recurra train classify reviews.csv"), settings, started=started)
+    model = api.train_with(task, required(data, "recurra train classify reviews.csv"), settings, started=started)
     print_scores(model.validation, "Validation", details=False)
 
 
@@ -49,15 +54,8 @@ def predict(
     model: Folder,
     /,
     *data: Data,
-    text: Annotated[
-        list[str] | None,
-        Parameter(
-            help="A text to predict for; repeat for several.", negative=(), allow_leading_hyphen=True, json_list=False
-        ),
-    ] = None,
-    field: Annotated[
-        list[str] | None, Parameter(help="COL=VALUE, once for each input of the model.", negative=())
-    ] = None,
+    text: Text = None,
+    field: Field = None,
     out: Annotated[
         Path | None, Parameter(help="A .csv, .tsv, .jsonl, .parquet or .xlsx file. Default: standard output.")
     ] = None,
@@ -67,13 +65,7 @@ def predict(
     """Predict for each row of DATA, or for one input."""
     from recurra.cli.printing import print_predictions
 
-    if sum(map(bool, (data, text, field))) != 1:
-        raise SettingsError("Give one of: a data file, --text TEXT, or --field COL=VALUE for each input.")
-    names = [entry.partition("=")[0] for entry in field or () if "=" in entry]
-    if len(set(names)) != len(field or ()):
-        raise SettingsError("--field takes COL=VALUE, once for each column.")
-    values = [_decoded(entry) for entry in text or field or ()]
-    rows: Any = [Path(name) for name in data] or (values if text else [dict(entry.split("=", 1) for entry in values)])
+    rows = given_rows(data, text, field)
     loaded = api.load(model, device=device)
     if out is None and not data:
         print_predictions(loaded.predict_chunks(rows, **options))
@@ -96,7 +88,7 @@ def evaluate(
     """Score a model on labelled data, beside the baselines."""
     from recurra.cli.printing import print_scores
 
-    files = _required(data, "recurra evaluate model test.csv")
+    files = required(data, "recurra evaluate model test.csv")
     scores = api.load(model, device=device).evaluate(files, **options)
     if json:
         print(json_format.dumps(scores))
@@ -108,7 +100,7 @@ def evaluate(
 @with_settings
 def generate(model: Folder, /, *, device: Device = "cpu", **options: Any) -> None:
     """Write text with a language model, printed as it is made."""
-    prompt = last = _decoded(options.pop("prompt", None) or "")
+    prompt = last = decoded(options.pop("prompt", None) or "")
     pieces = api.load(model, device=device).generate_pieces(prompt, **options)
     for piece in itertools.chain([prompt], pieces):
         # A model can draw any byte, and some of those are commands to a terminal.
@@ -118,12 +110,22 @@ def generate(model: Folder, /, *, device: Device = "cpu", **options: Any) -> Non
         print()
 
 
-def _decoded(argument: str) -> str:
+def given_rows(data: tuple[str, ...], text: list[str] | None, field: list[str] | None) -> list[Any]:
+    if sum(map(bool, (data, text, field))) != 1:
+        raise SettingsError("Give one of: a data file, --text TEXT, or --field COL=VALUE for each input.")
+    names = [entry.partition("=")[0] for entry in field or () if "=" in entry]
+    if len(set(names)) != len(field or ()):
+        raise SettingsError("--field takes COL=VALUE, once for each column.")
+    values = [decoded(entry) for entry in text or field or ()]
+    return [Path(name) for name in data] or (values if text else [dict(entry.split("=", 1) for entry in values)])
+
+
+def decoded(argument: str) -> str:
     """Under an ASCII locale, Python leaves the bytes of other scripts undecoded."""
     return argument.encode(errors="surrogateescape").decode(errors="replace")
 
 
-def _required(data: tuple[str, ...], example: str) -> list[str]:
+def required(data: tuple[str, ...], example: str) -> list[str]:
     if not data:
         raise SettingsError(f"Name the data, as in: {example}")
     return list(data)
