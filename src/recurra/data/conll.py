@@ -12,6 +12,7 @@ import polars as pl
 from recurra.data.files import File
 from recurra.data.options import ReadOptions
 from recurra.data.table import BATCH_ROWS, Origin, Table, find_name, name_key, quote
+from recurra.data.text import split_into_lists
 from recurra.errors import DataError
 
 # A sentence's lines as the file has them, and which of those are tokens, so that it can be written back.
@@ -120,14 +121,12 @@ def read_conll(file: File, text: IO[str], dialect: Dialect, options: ReadOptions
     text.seek(0)
     sentences, origin = _sentences(file, text, dialect, skip_first=header is not None), Origin(file.name, "line")
     while batch := list(islice(sentences, BATCH_ROWS)):
-        columns = [
-            pl.Series(name, [[token[index] for token in sentence.tokens] for sentence in batch], pl.List(pl.String))
-            for index, name in enumerate(names)
-        ]
-        frame = pl.DataFrame(columns).with_columns(
-            pl.Series(LINES, [sentence.lines for sentence in batch]),
-            pl.Series(PLACES, [sentence.places for sentence in batch]),
-        )
+        fields = zip(*(token for sentence in batch for token in sentence.tokens), strict=True)
+        flat = [*map(pl.Series, names, fields), pl.Series(PLACES, [n for sentence in batch for n in sentence.places])]
+        lines = pl.Series(LINES, [line for sentence in batch for line in sentence.lines])
+        counts = pl.Series([len(sentence.tokens) for sentence in batch])
+        columns = {items.name: split_into_lists(items, counts) for items in flat}
+        frame = pl.DataFrame(columns | {LINES: split_into_lists(lines, pl.Series([len(s.lines) for s in batch]))})
         if dialect.universal:
             # Elsewhere an underscore is a value: a token, or a word with no features.
             unset = pl.col(names[3], names[4], names[7])

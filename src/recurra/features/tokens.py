@@ -137,8 +137,8 @@ def _padded(rows: Iterable[list[int]], width: int) -> np.ndarray:
     return np.array([row + [0] * (width - len(row)) for row in rows], np.int32).reshape(-1, width)
 
 
-def _checksums(texts: Iterable[str], salt: int = 0) -> np.ndarray:
-    return np.array([zlib.crc32(text.encode(), salt) for text in texts], np.uint32)
+def _checksums(texts: Iterable[str]) -> np.ndarray:
+    return np.array([zlib.crc32(text.encode()) for text in texts], np.uint32)
 
 
 def _hashes(tokens: Tokens, before: np.ndarray, *, characters: bool) -> np.ndarray:
@@ -160,18 +160,29 @@ def _looks(tokens: Sequence[str], *, affixes: bool) -> np.ndarray:
     starts = corpus.row_starts + 1
     sizes = np.array([len(token) for token in tokens], np.int64)
     ends = starts + sizes
-    # A last Hangul syllable's final consonant is often an ending of its own, as in 가, 간, 갈 and 갔.
-    place = corpus.codes[ends - 1] - np.uint32(_FIRST_SYLLABLE)  # wraps round below the first
-    final, is_hangul = place % _FINALS, place < _SYLLABLE_COUNT
-    kinds = [
-        _checksums(map(_shape, tokens), salt=1),
-        corpus.hashes(starts, ends, salt=2),
-        corpus.hashes(starts, ends - 1, salt=corpus.codes[ends - 1] - final) * is_hangul,
-        corpus.hashes(ends, ends, salt=100 + final) * is_hangul,
-    ]
+    # A Hangul syllable's final consonant is often an ending of its own, as in 가, 간, 갈 and 갔.
+    places = corpus.codes - np.uint32(_FIRST_SYLLABLE)  # wraps round below the first
+    finals, is_hangul = places % _FINALS, places < _SYLLABLE_COUNT
+
+    def stem(last: np.ndarray) -> np.ndarray:
+        return corpus.hashes(starts, last, salt=corpus.codes[last] - finals[last]) * is_hangul[last]
+
+    def ending(first: np.ndarray) -> np.ndarray:
+        return corpus.hashes(first + 1, ends, salt=100 + finals[first]) * is_hangul[first]
+
+    kinds = [_checksums(map(_shape, tokens)), corpus.hashes(starts, ends, salt=2), stem(ends - 1), ending(ends - 1)]
     for size in _AFFIXES if affixes else ():
-        kinds.append(corpus.hashes(starts, np.minimum(starts + size, ends), salt=3) * (sizes >= size))
-        kinds.append(corpus.hashes(np.maximum(ends - size, starts), ends, salt=4) * (sizes >= size))
+        inner, outer = np.minimum(starts + size, ends), np.maximum(ends - size, starts)
+        kinds.append(corpus.hashes(starts, inner, salt=3) * (sizes >= size))
+        kinds.append(corpus.hashes(outer, ends, salt=4) * (sizes >= size))
+        if size < _AFFIXES[-1]:
+            kinds.append(stem(inner - 1) * (sizes > size))
+        if size > 1:
+            # Korean stacks its endings, so those before the last count too.
+            stacked = is_hangul[outer] & (sizes > size)
+            kinds += [corpus.hashes(outer, np.minimum(outer + span, ends), salt=5) * stacked for span in (1, 2)]
+        if size == 2:
+            kinds.append(ending(outer) * (sizes > 1))
     return np.column_stack(kinds)
 
 

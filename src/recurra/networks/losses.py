@@ -7,11 +7,11 @@ from torch.nn.functional import binary_cross_entropy_with_logits, cross_entropy
 from recurra.scoring.mixing import Loss
 
 
-def summed_loss(loss: Loss, outputs: Tensor, truth: Tensor, weights: Tensor) -> Tensor:
+def summed_loss(loss: Loss, outputs: Tensor, truth: Tensor, weights: Tensor, smoothing: float = 0.0) -> Tensor:
     """The sum over rows, each times its weight, which is zero for a row that lacks the target."""
     outputs = outputs.float()
     if loss == "softmax":
-        return cross_entropy(outputs, truth, reduction="none") @ weights
+        return cross_entropy(outputs, truth, reduction="none", label_smoothing=smoothing) @ weights
     if loss == "binary":
         # The square root keeps a target of many flags from drowning the others, without starving it.
         total = binary_cross_entropy_with_logits(outputs, truth, weights[:, None], reduction="sum")

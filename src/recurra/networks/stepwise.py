@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -10,7 +11,7 @@ from recurra.networks.parts import LAYERS
 from recurra.nn import wide
 from recurra.nn.embedding import StepEmbedding
 from recurra.nn.layers import GRU
-from recurra.nn.masks import dropout_mask
+from recurra.nn.masks import dropout_mask, level, random_bytes
 
 if TYPE_CHECKING:
     from recurra.tasks.stepwise.architecture import StepwiseArchitecture
@@ -30,8 +31,17 @@ class Speller(torch.nn.Module):
 
     def forward(self, spellings: Tensor) -> Tensor:
         words = spellings.flatten(0, 1)
+        if not (self.training and words.is_cpu):
+            return self._read(words).unflatten(0, spellings.shape[:2])
+        # Half of a batch's words repeat, and each is read once.
+        letters = words.numpy()
+        _, firsts, places = np.unique(letters.view(f"V{letters.strides[0]}")[:, 0], True, True)
+        vectors = self._read(words[torch.from_numpy(firsts)])
+        return vectors.index_select(0, torch.from_numpy(places)).unflatten(0, spellings.shape[:2])
+
+    def _read(self, words: Tensor) -> Tensor:
         _, h = self.recurrent(self.embedding(words), lengths=(words > 0).sum(dim=1))
-        return self.project(torch.cat([h[0], h[1]], dim=1)).unflatten(0, spellings.shape[:2])
+        return self.project(torch.cat([h[0], h[1]], dim=1))
 
 
 class StepwiseNetwork(torch.nn.Module):
@@ -89,9 +99,10 @@ class StepwiseNetwork(torch.nn.Module):
             frames = batch["frames"]
             # A channel is dropped for a whole window, or the next row would give it away.
             return torch.relu(self.project(self._dropped(frames, self.architecture.token_dropout, each_step=False)))
-        steps = self.embedding(batch["tokens"])
+        # The table learns a word by heart long before the other parts have their say, unless it is sometimes left out.
+        steps = self._hidden(self.embedding(batch["tokens"]), self.architecture.table_dropout)
         if self.architecture.letters:
-            steps = steps + self.speller(batch["spellings"])
+            steps = steps + self._hidden(self.speller(batch["spellings"]), self.architecture.table_dropout / 3)
         if self.architecture.vector_count:
             pieces = batch["pieces"]
             mean = self.vectors(pieces) / (pieces > 0).sum(dim=2, keepdim=True).clamp(min=1)
@@ -129,6 +140,12 @@ class StepwiseNetwork(torch.nn.Module):
         return {"network": outputs} | (
             {"linear": self.linear(batch["frames"])} if self.architecture.frame_width else {}
         )
+
+    def _hidden(self, steps: Tensor, rate: float) -> Tensor:
+        """Some whole steps as zeros, and the others as they are."""
+        if not self.training or not rate:
+            return steps
+        return steps * (random_bytes((*steps.shape[:2], 1), steps.device) >= level(rate))
 
     def _dropped(self, x: Tensor, rate: float, *, each_step: bool = True) -> Tensor:
         if not self.training or not rate:

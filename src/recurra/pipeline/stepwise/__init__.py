@@ -130,7 +130,7 @@ def _train_network(
             device=run.device,
             vary=learner.vary if choices.level_noise or choices.noise else None,
         ),
-        loss=StepLoss(network, learner.heads, choices.adversarial),
+        loss=StepLoss(network, learner.heads, choices.adversarial, choices.smoothing),
         validate=validate if valid else None,
         regimen=recipe.regimen(run, choices),
         interruption=run.interruption,

@@ -104,6 +104,7 @@ class StepLoss:
     network: StepwiseNetwork
     heads: Sequence[Head]
     adversarial: float
+    smoothing: float
 
     def __call__(self, batch: Batch, carry: Batch | None) -> tuple[Tensor, Tensor, Batch | None]:
         state = carry and {name: part * ~batch["fresh"][:, None, None] for name, part in carry.items()}
@@ -122,5 +123,6 @@ class StepLoss:
         parts, losses = outputs.flatten(0, 1).split([len(head.names) for head in self.heads], dim=1), []
         for index, (head, part) in enumerate(zip(self.heads, parts, strict=True)):
             truth, weights = batch[f"target{index}"].flatten(), batch[f"target{index}.weights"].flatten()
-            losses.append(summed_loss(head.loss, part, truth if head.loss == "softmax" else truth[:, None], weights))
+            truth = truth if head.loss == "softmax" else truth[:, None]
+            losses.append(summed_loss(head.loss, part, truth, weights, self.smoothing))
         return sum(losses[1:], losses[0]), state

@@ -8,6 +8,7 @@ import numpy as np
 
 from recurra.data.steps import Steps
 from recurra.errors import SettingsError
+from recurra.kernels import has_bfloat16_products
 from recurra.pipeline.run import Run
 from recurra.tasks.stepwise import SeriesTagger, TextTagger
 from recurra.tasks.stepwise.architecture import StepwiseArchitecture
@@ -33,11 +34,13 @@ class Choices:
     embedding_size: int = 128
     bidirectional: bool = False
     merge: Any = "concat"
-    speller_size: int = 48
+    speller_size: int = 64
     dropout: float = 0.0
     recurrent_dropout: float = 0.0
     token_dropout: float = 0.0
     ngram_dropout: float = 0.0
+    table_dropout: float = 0.0
+    smoothing: float = 0.0
     epochs: int = 5
     patience: int = 0
     batch_size: int = 32
@@ -75,20 +78,24 @@ def for_text(run: Run, steps: Steps, *, in_time: bool) -> Choices:
     batch_tokens = np.clip(2 * math.sqrt(tokens), 32, 1024)
     choices = Choices(
         bidirectional=not in_time,
-        dropout=0.3,
-        token_dropout=0.25,
+        cell="gru",
+        hidden_size=96,
+        dropout=0.45,
+        token_dropout=0.4,
         ngram_dropout=0.2,
+        table_dropout=0.3,
+        smoothing=0.1,
         epochs=int(np.clip(_TOKENS_TO_SPEND / tokens, 4, 20 if tokens > 10_000 else 40)),
         batch_size=max(2, round(batch_tokens / min(steps.lengths.mean(), Choices.window))),
-        learning_rate=4e-3,
+        learning_rate=6e-3,
         clip=1.0,
         weight_decay=0.05,
         embedding_std=0.1,
-        embedding_rate=2.0,
-        embedding_decay=0.1,
+        embedding_rate=0.5,
         embedding_epsilon=1e-5,
         vector_rate=0.1,
         refit=tokens < _FEW_TOKENS,
+        precision="bfloat16" if run.device.type == "cpu" and has_bfloat16_products() else "float32",
     )
     return _settled(run, choices)
 

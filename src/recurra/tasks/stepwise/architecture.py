@@ -19,6 +19,7 @@ class StepwiseArchitecture:
     recurrent_dropout: float
     token_dropout: float  # of a series, the share of a frame's values
     ngram_dropout: float
+    table_dropout: float
     speller_size: int
     output_width: int
 
