@@ -5,7 +5,7 @@ import numpy as np
 _SHARE = 0.1
 _SMALL_SHARE, _SMALL_ROWS = 0.2, 500
 _MOST_ROWS = 5000
-_TAIL_SHARES = (0.2, 0.3, 0.1, 0.4, 0.5)
+_TAIL_SHARES = (0.2, 0.3, 0.1, 0.4, 0.5, 0.6, 0.7, 0.8)
 
 
 def validation_size(rows: int) -> int:
@@ -44,6 +44,6 @@ def split_in_time(lengths: np.ndarray, flags: np.ndarray) -> np.ndarray:
     for share in _TAIL_SHARES:
         heads = np.ceil(lengths * (1 - share)).astype(np.int64)
         late = np.count_nonzero(places >= np.repeat(heads, lengths)[flags])
-        if share / 3 * len(places) <= late <= 2 / 3 * len(places):
+        if len(places) / 15 <= late <= 2 / 3 * len(places):
             return heads
     return np.ceil(lengths * (1 - _TAIL_SHARES[0])).astype(np.int64)

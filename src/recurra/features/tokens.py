@@ -15,16 +15,16 @@ import polars as pl
 from recurra.batching import Encoded
 from recurra.data.steps import Steps
 from recurra.data.text import series_text
-from recurra.features.corpus import Corpus
+from recurra.features.corpus import Corpus, normalize
 from recurra.features.hash_index import HashIndex
 from recurra.features.splitting import Splitter
 from recurra.features.text import Token
-from recurra.features.tokenizers import WordTokenizer
+from recurra.features.tokenizers import CharTokenizer, Tokenizer, WordTokenizer
 from recurra.sequences import Ragged
 from recurra.stored import stored
 
-SPELLED_LETTERS, PIECES = 14, 4
-CONTEXT = 2  # earlier tokens that a step's n-grams reach back to
+SPELLED_LETTERS, PIECES, CONTEXT_PIECES = 14, 4, 12
+EARLIER = 2  # earlier tokens that a step's n-grams reach back to
 
 _MOST_NGRAMS, _MOST_LETTERS = 300_000, 2000
 _AFFIXES = (1, 2, 3, 4)
@@ -73,6 +73,7 @@ class TokenInput:
     ngrams: HashIndex | None
     letters: str  # the alphabet of spellings; empty where tokens are not spelled
     pretrained: WordTokenizer | None  # the pieces that have a pretrained vector
+    context: Tokenizer | None = None  # a language model's
 
     @classmethod
     def fit(cls, column: str, tokens: Tokens, size: int, pretrained: WordTokenizer | None, *, plain: bool) -> Self:
@@ -83,7 +84,7 @@ class TokenInput:
         words = [word for word, count in tokens.counts.most_common(size - 2) if count >= least]
         ngrams, letters = None, ""
         if not plain:
-            hashes = _hashes(tokens, np.zeros(CONTEXT, np.uint32), characters=splitter.characters)
+            hashes = _hashes(tokens, np.zeros(EARLIER, np.uint32), characters=splitter.characters)
             ngrams, _ = HashIndex.fit(hashes[hashes > 0], min_count=2, max_size=_MOST_NGRAMS)
         if not plain and not splitter.characters:
             used = Counter(unicodedata.normalize("NFD", "".join(tokens.distinct)))
@@ -100,11 +101,11 @@ class TokenInput:
         return [Token(self._word_ids.get(token, 1), *span) for token, span in zip(tokens, spans, strict=True)]
 
     def encode(self, tokens: Tokens, before: np.ndarray | None = None) -> Encoded:
-        """`before` holds the checksums of the `CONTEXT` tokens that the sentences continue, the latest last."""
+        """`before` holds the checksums of the `EARLIER` tokens that the sentences continue, the latest last."""
         ids, which = tokens.ids, tokens.ids.values
         slots = [np.array([self._word_ids.get(token, 1) for token in tokens.distinct], np.int32)[which, None]]
         if self.ngrams is not None:
-            before = np.zeros(CONTEXT, np.uint32) if before is None else before
+            before = np.zeros(EARLIER, np.uint32) if before is None else before
             hashes = _hashes(tokens, before, characters=self.splitter.characters)
             found = self.ngrams.lookup(hashes)
             slots.append((found + (len(self.tokenizer.pieces) - 1)) * ((hashes > 0) & (found > 0)))
@@ -115,7 +116,16 @@ class TokenInput:
             pieces = (self.pretrained.split_word(token[:100]) for token in tokens.distinct)
             known = ([piece[0] for piece in parts[:PIECES]] for parts in pieces)
             columns["pieces"] = ids.with_values(_padded(known, PIECES)[which])
+        if self.context:
+            columns["context"] = ids.with_values(self._in_pieces(self.context, tokens.distinct)[which])
         return Encoded(columns)
+
+    def _in_pieces(self, tokenizer: Tokenizer, tokens: list[str]) -> np.ndarray:
+        # A model of characters knows that a word has ended once it has read the space.
+        after = " " * (isinstance(tokenizer, CharTokenizer) and not self.splitter.characters)
+        ids, spans = tokenizer.split(Corpus([(normalize(token) or " ") + after for token in tokens]))
+        pieces = Ragged.from_owners(ids, spans.rows, len(tokens))
+        return _padded((pieces[row][-CONTEXT_PIECES:].tolist() for row in range(len(tokens))), CONTEXT_PIECES)
 
     def _spell(self, token: str) -> list[int]:
         """Hangul is spelled in its letters, not in syllables. A long token keeps its start and its end."""
@@ -148,7 +158,7 @@ def _hashes(tokens: Tokens, before: np.ndarray, *, characters: bool) -> np.ndarr
         return own
     positions = np.arange(len(own)) - np.repeat(tokens.ids.offsets[:-1], tokens.ids.lengths)
     mixed, phrases = tokens.checksums.astype(np.uint64), []
-    for back in range(1, CONTEXT + 1):
+    for back in range(1, EARLIER + 1):
         earlier = np.where(positions >= back, np.roll(tokens.checksums, back), before[np.minimum(positions - back, -1)])
         mixed = (mixed * _MIX + earlier) * _MIX
         phrases.append((mixed >> np.uint64(32)).astype(np.uint32))

@@ -10,11 +10,11 @@ from torch import Tensor
 from recurra.networks.parts import LAYERS
 from recurra.nn import wide
 from recurra.nn.embedding import StepEmbedding
-from recurra.nn.layers import GRU
+from recurra.nn.layers import GRU, Recurrent
 from recurra.nn.masks import dropout_mask, level, random_bytes
 
 if TYPE_CHECKING:
-    from recurra.tasks.stepwise.architecture import StepwiseArchitecture
+    from recurra.tasks.stepwise.architecture import ContextSizes, StepwiseArchitecture
 
 Batch = Mapping[str, Tensor]
 _LETTER_WIDTH = 32
@@ -44,6 +44,25 @@ class Speller(torch.nn.Module):
         return self.project(torch.cat([h[0], h[1]], dim=1))
 
 
+class Context(torch.nn.Module):
+    """A frozen language model. It reads the sentence in its own pieces, and tells its state at the end of each token."""
+
+    def __init__(self, sizes: "ContextSizes") -> None:
+        super().__init__()
+        self.embedding = StepEmbedding(sizes.tokens, sizes.embedding_size)
+        self.recurrent = LAYERS[sizes.cell](sizes.embedding_size, sizes.hidden_size, sizes.layers, batch_first=True)
+        self.requires_grad_(False)
+
+    def forward(self, pieces: Tensor, state: Batch | None) -> tuple[Tensor, dict[str, Tensor]]:
+        ids = pieces.flatten(1)
+        counts = (ids > 0).cumsum(dim=1)
+        # Pieces move up to close the gaps, and the padding goes to a first column that is then dropped.
+        closed = torch.nn.functional.pad(torch.zeros_like(ids), (1, 0)).scatter(1, counts * (ids > 0), ids)[:, 1:]
+        outputs, state = _run(self.recurrent, self.embedding(closed), counts[:, -1], state, "context.")
+        ends = (counts.unflatten(1, pieces.shape[1:])[..., -1:] - 1).clamp(min=0)
+        return outputs.gather(1, ends.expand(-1, -1, outputs.shape[2])) * (pieces[..., :1] > 0), state
+
+
 class StepwiseNetwork(torch.nn.Module):
     """`forward`, `start` and `step` take the same batch. `step` goes on from a state by any number of steps."""
 
@@ -66,6 +85,9 @@ class StepwiseNetwork(torch.nn.Module):
         if architecture.vector_count:
             self.vectors = StepEmbedding(architecture.vector_count, architecture.vector_width, std=0.0)
             self.project = wide.Linear(architecture.vector_width, width, bias=False)
+        if architecture.context:
+            self.context = Context(architecture.context)
+            self.from_context = wide.Linear(architecture.context.hidden_size, width, bias=False)
         self.recurrent = LAYERS[architecture.cell](
             width,
             architecture.hidden_size,
@@ -80,25 +102,30 @@ class StepwiseNetwork(torch.nn.Module):
 
     def forward(self, batch: Batch) -> dict[str, Tensor]:
         """Raw outputs, [batch, time, outputs], of the network and, for frames, of the linear model."""
-        return self._outputs(self.read(self.embed(batch), self.lengths(batch))[0], batch)
+        return self._outputs(self.read(self.embed(batch)[0], self.lengths(batch))[0], batch)
 
     def start(self, batch: Batch) -> dict[str, Tensor]:
-        shape = self.lengths(batch).shape[0], self.architecture.layers, self.architecture.hidden_size
-        names = ("h", "c") if self.architecture.cell == "lstm" else ("h",)
-        return {name: self.head.weight.new_zeros(shape) for name in names}
+        stacks = {"": self.recurrent} | ({"context.": self.context.recurrent} if self.architecture.context else {})
+        return {
+            name: self.head.weight.new_zeros(self.lengths(batch).shape[0], stack.num_layers, stack.hidden_size)
+            for prefix, stack in stacks.items()
+            for name in _state_names(stack, prefix)
+        }
 
     def step(self, batch: Batch, state: Batch) -> tuple[dict[str, Tensor], dict[str, Tensor]]:
-        outputs, state = self.read(self.embed(batch), self.lengths(batch), state)
-        return self._outputs(outputs, batch), state
+        steps, context_state = self.embed(batch, state)
+        outputs, state = self.read(steps, self.lengths(batch), state)
+        return self._outputs(outputs, batch), state | context_state
 
     def lengths(self, batch: Batch) -> Tensor:
         return batch["frames.lengths" if self.architecture.frame_width else "tokens.lengths"]
 
-    def embed(self, batch: Batch) -> Tensor:
+    def embed(self, batch: Batch, state: Batch | None = None) -> tuple[Tensor, dict[str, Tensor]]:
+        """A vector for each step, and the language model's next state if there is one."""
         if self.architecture.frame_width:
-            frames = batch["frames"]
             # A channel is dropped for a whole window, or the next row would give it away.
-            return torch.relu(self.project(self._dropped(frames, self.architecture.token_dropout, each_step=False)))
+            frames = self._dropped(batch["frames"], self.architecture.token_dropout, each_step=False)
+            return torch.relu(self.project(frames)), {}
         # The table learns a word by heart long before the other parts have their say, unless it is sometimes left out.
         steps = self._hidden(self.embedding(batch["tokens"]), self.architecture.table_dropout)
         if self.architecture.letters:
@@ -107,28 +134,27 @@ class StepwiseNetwork(torch.nn.Module):
             pieces = batch["pieces"]
             mean = self.vectors(pieces) / (pieces > 0).sum(dim=2, keepdim=True).clamp(min=1)
             steps = steps + self.project(self._dropped(mean, self.architecture.dropout))
-        return steps
+        if not self.architecture.context:
+            return steps, {}
+        context, state = self.context(batch["context"], state)
+        return steps + self.from_context(self._dropped(context, self.architecture.dropout)), state
 
     def read(self, steps: Tensor, lengths: Tensor, state: Batch | None = None) -> tuple[Tensor, dict[str, Tensor]]:
         """The head's outputs, and the state after each row's last step."""
         architecture = self.architecture
-        first: Any = state and tuple(state[name].transpose(0, 1).contiguous() for name in ("h", "c") if name in state)
-        if first and architecture.cell != "lstm":
-            first = first[0]
-        outputs, last = self.recurrent(self._dropped(steps, architecture.dropout), first, lengths=lengths)
+        outputs, state = _run(self.recurrent, self._dropped(steps, architecture.dropout), lengths, state, "")
         if architecture.bidirectional and architecture.merge == "sum":
             outputs = outputs[..., : architecture.hidden_size] + outputs[..., architecture.hidden_size :]
-        outputs = self.head(self._dropped(outputs, architecture.dropout))
-        parts = last if architecture.cell == "lstm" else (last,)
-        return outputs, {name: part.transpose(0, 1) for name, part in zip(("h", "c"), parts, strict=False)}
+        return self.head(self._dropped(outputs, architecture.dropout)), state
 
     def example_batch(self, rows: int, steps: int) -> dict[str, Tensor]:
         """What `forward`, `start` and `step` take."""
         architecture, lengths = self.architecture, torch.linspace(steps, 1, rows).long()
         if architecture.frame_width:
             return {"frames": torch.randn(rows, steps, architecture.frame_width), "frames.lengths": lengths}
+        context = architecture.context
         sizes = {"tokens": architecture.table_size, "spellings": architecture.letters}
-        sizes["pieces"] = architecture.vector_count
+        sizes |= {"pieces": architecture.vector_count, "context": context.tokens if context else 0}
         batch = {
             name: torch.randint(1, size, (rows, steps, width), dtype=torch.int32)
             for (name, size), width in zip(sizes.items(), architecture.slots, strict=True)
@@ -151,6 +177,18 @@ class StepwiseNetwork(torch.nn.Module):
         if not self.training or not rate:
             return x
         return x * dropout_mask(x.shape if each_step else (len(x), 1, x.shape[2]), rate, x)
+
+
+def _state_names(stack: Recurrent, prefix: str) -> list[str]:
+    return [prefix + name for name in ("hc" if stack.cell == "lstm" else "h")]
+
+
+def _run(stack: Recurrent, x: Tensor, lengths: Tensor, state: Batch | None, prefix: str) -> tuple[Tensor, dict[str, Tensor]]:
+    """A stack's outputs and next state. Here a state is [batch, layers, hidden]."""
+    names = _state_names(stack, prefix)
+    first: Any = state and [state[name].transpose(0, 1).contiguous() for name in names]
+    outputs, last = stack(x, first[0] if first and len(names) == 1 else first, lengths=lengths)
+    return outputs, {name: part.transpose(0, 1) for name, part in zip(names, [last] if len(names) == 1 else last, strict=True)}
 
 
 def build(architecture: "StepwiseArchitecture") -> StepwiseNetwork:

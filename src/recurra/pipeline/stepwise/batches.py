@@ -108,7 +108,7 @@ class StepLoss:
 
     def __call__(self, batch: Batch, carry: Batch | None) -> tuple[Tensor, Tensor, Batch | None]:
         state = carry and {name: part * ~batch["fresh"][:, None, None] for name, part in carry.items()}
-        steps = self.network.embed(batch)
+        steps, context_state = self.network.embed(batch, state)
         if self.adversarial:
             # Each row's vectors, moved the way that hurts most. Learning to withstand that is a strong regulariser.
             probe = steps.detach().requires_grad_()
@@ -116,7 +116,7 @@ class StepLoss:
             size, slope = (torch.linalg.vector_norm(x, dim=(1, 2), keepdim=True) for x in (steps.detach(), gradient))
             steps = torch.addcmul(steps, gradient, self.adversarial * size / (slope + 1e-20))
         total, state = self._total(steps, batch, state)
-        return total, self.network.lengths(batch).sum(), state if "fresh" in batch else None
+        return total, self.network.lengths(batch).sum(), {**state, **context_state} if "fresh" in batch else None
 
     def _total(self, steps: Tensor, batch: Batch, state: Batch | None) -> tuple[Tensor, Batch]:
         outputs, state = self.network.read(steps, self.network.lengths(batch), state)

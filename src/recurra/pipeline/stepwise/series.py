@@ -37,6 +37,8 @@ class SeriesLearner(Learner):
     def __init__(self, run: Run, examples: Examples, steps: Steps) -> None:
         settings, parent = examples.settings, run.parent_task(SeriesTagger)
         settings.refuse(recipe.TEXT_OPTIONS, "to a tagger of series")
+        if run.pretrained:
+            raise SettingsError("A tagger of series cannot start from a `language` model. Leave out --init-from.")
         self._examples, self._ahead = examples, settings.ahead or 0
         self.choices = recipe.for_series(run, examples.train)
         if self._ahead and self.choices.bidirectional:
@@ -93,6 +95,8 @@ class SeriesLearner(Learner):
         examples, threshold, targets, reports = self._examples, self._examples.settings.threshold, [], {}
         for field, metric, raw, truth in self._by_target(outputs):
             targets.append(Target.fit(field, raw, truth, blend=self.choices.blend, metric=metric, threshold=threshold))
+            if truth.present.any() and not np.ptp(truth.values[truth.present]):
+                warn(f"The validation rows have one {field.column!r} only, so their score says little. Give --valid.")
             if truth.present.any():
                 parts = targets[-1].cross_fitted(raw, truth, threshold)
                 reports[field.column] = report(targets[-1], parts, examples.valid, self._ahead, examples.scored)
@@ -119,8 +123,6 @@ class SeriesLearner(Learner):
                     f"{steps.table.source}: {field.column!r} never changes in the rows that come before those held "
                     "out for validation. Add more data, or give other rows as --valid."
                 )
-            if isinstance(field, Label) and len(np.unique(valid.values[valid.known])) == 1:
-                warn(f"The validation rows have one {field.column!r} only, so their score says little. Give --valid.")
 
 
 def _choose_metrics(fields: list[Field], asked: str | None) -> list[str]:

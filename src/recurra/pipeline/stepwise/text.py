@@ -14,7 +14,7 @@ from recurra.engine import Arrays
 from recurra.errors import SettingsError
 from recurra.features.labels import Label, read_labels
 from recurra.features.tokenizers import WordTokenizer
-from recurra.features.tokens import PIECES, SPELLED_LETTERS, TokenInput, Tokens
+from recurra.features.tokens import CONTEXT_PIECES, PIECES, SPELLED_LETTERS, TokenInput, Tokens
 from recurra.features.vectors import Vectors
 from recurra.networks.stepwise import StepwiseNetwork
 from recurra.notes import note, warn
@@ -25,6 +25,7 @@ from recurra.pipeline.stepwise.examples import Examples
 from recurra.pipeline.stepwise.learner import Learner
 from recurra.scoring.entities import OUTSIDE_TAGS, parse_tag
 from recurra.scoring.mixing import mean_loss
+from recurra.tasks.stepwise.architecture import ContextSizes
 from recurra.tasks.stepwise.tags import Lexicon, Tags
 from recurra.tasks.stepwise.text import TextTagger, by_tags, outcomes, report
 
@@ -36,7 +37,7 @@ class TextLearner(Learner):
     def __init__(self, run: Run, examples: Examples, steps: Steps) -> None:
         settings, parent = examples.settings, run.parent_task(TextTagger)
         settings.refuse(recipe.SERIES_OPTIONS, "to a tagger of text")
-        if settings.freeze_embeddings and not (settings.vectors or parent):
+        if settings.freeze_embeddings and not (settings.vectors or settings.init_from):
             raise SettingsError("--freeze-embeddings needs --vectors or --init-from: there is nothing to keep.")
         self._examples, self._parent, [column] = examples, parent, examples.inputs
         fields = [field for field in examples.fields if isinstance(field, Label)]
@@ -46,6 +47,10 @@ class TextLearner(Learner):
         pieces, self._vectors = _pretrained(settings.vectors, tokens)
         plain, size = settings.recipe == "plain", settings.vocab_size or _MOST_WORDS
         self._inputs = parent.inputs if parent else TokenInput.fit(column, tokens, size, pieces, plain=plain)
+        self._pretrained, context = run.pretrained, parent and parent.architecture.context
+        if run.pretrained:
+            self._inputs = replace(self._inputs, context=run.pretrained.text.tokenizer)
+            context = ContextSizes(tokens=len(run.pretrained.table()), **run.pretrained.sizes)
         self._targets = [self._fit_target(field, steps, tokens) for field in fields]
         self.encoded, self.truths = self._inputs.encode(tokens), [target.truth(steps) for target in self._targets]
         self.heads = []
@@ -60,7 +65,8 @@ class TextLearner(Learner):
             "letters": len(self._inputs.letters) + 2 if self._inputs.letters else 0,
             "vector_count": count,
             "vector_width": width,
-            "slots": [self.encoded.ragged("tokens").values.shape[1], SPELLED_LETTERS, PIECES],
+            "slots": [self.encoded.ragged("tokens").values.shape[1], SPELLED_LETTERS, PIECES, CONTEXT_PIECES],
+            "context": context,
         }
         known = len(self._inputs.tokenizer.pieces)
         unit = "characters" if self._inputs.splitter.characters else "words"
@@ -76,6 +82,9 @@ class TextLearner(Learner):
         else:
             # An n-gram starts as no change to its token, so that a rare one adds no noise.
             network.embedding.weight[len(self._inputs.tokenizer.pieces) :] = 0
+        if self._pretrained:
+            network.context.embedding.weight.copy_(self._pretrained.table())
+            self._pretrained.start(network.context.recurrent)
         if len(self._vectors):
             network.vectors.weight.copy_(torch.from_numpy(self._vectors))
         if network.architecture.vector_count:

@@ -6,6 +6,18 @@ from recurra.settings import Cell, Merge
 from recurra.stored import stored
 
 
+@stored("context_sizes")
+@dataclass(frozen=True, kw_only=True)
+class ContextSizes:
+    """Those of the language model that a tagger started from."""
+
+    tokens: int
+    cell: Cell
+    hidden_size: int
+    layers: int
+    embedding_size: int
+
+
 @stored("stepwise_architecture")
 @dataclass(frozen=True, kw_only=True)
 class StepwiseArchitecture:
@@ -29,7 +41,8 @@ class StepwiseArchitecture:
     letters: int = 0
     vector_count: int = 0
     vector_width: int = 0
-    slots: list[int] = field(default_factory=list)  # ids a step in `tokens`, `spellings` and `pieces`
+    context: ContextSizes | None = None
+    slots: list[int] = field(default_factory=list)  # ids a step in `tokens`, `spellings`, `pieces` and `context`
 
     @property
     def name(self) -> str:

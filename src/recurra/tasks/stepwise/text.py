@@ -20,7 +20,7 @@ from recurra.data.writing import write_table, write_text
 from recurra.engine import Engine
 from recurra.errors import DataError
 from recurra.features.labels import read_labels, rounded
-from recurra.features.tokens import CONTEXT, TokenInput, Tokens
+from recurra.features.tokens import EARLIER, TokenInput, Tokens
 from recurra.notes import note
 from recurra.scoring.entities import find_entities
 from recurra.settings import Settings
@@ -197,7 +197,7 @@ class TextStream(Stream):
 
     def __init__(self, task: TextTagger, engine: Engine) -> None:
         self._task = task
-        memory = {"before": np.zeros(CONTEXT, np.uint32), "states": np.full(len(task.targets), -1)}
+        memory = {"before": np.zeros(EARLIER, np.uint32), "states": np.full(len(task.targets), -1)}
         super().__init__(engine, engine.start(task.inputs.encode(_one(" ")).batch(np.arange(1))), memory)
 
     def step(self, x: Any) -> dict[str, Any]:
