@@ -94,7 +94,9 @@ def run_recurra(sets, case):
 def crf_features(tokens):
     """Words, shapes and affixes within two tokens of each, and the n-grams of tokens around it."""
     lowered = ["<s>", "<s>", *(token.lower() for token in tokens), "</s>", "</s>"]
-    shapes = [re.sub(r"\d", "0", re.sub("[가-힣]", "가", re.sub("[a-z]", "a", re.sub("[A-Z]", "A", t)))) for t in tokens]
+    shapes = [
+        re.sub(r"\d", "0", re.sub("[가-힣]", "가", re.sub("[a-z]", "a", re.sub("[A-Z]", "A", t)))) for t in tokens
+    ]
     shapes = ["", "", *(re.sub(r"(.)\1+", r"\1\1", shape) for shape in shapes), "", ""]
     for here, token in enumerate(tokens, 2):
         found = ["bias", f"token={token}", f"shapes={'|'.join(shapes[here - 1 : here + 2])}"]

@@ -64,7 +64,9 @@ def test_ranges_and_empty_nodes_are_no_words(save):
     ]
 
 
-@pytest.mark.parametrize("content", ["가\tB-PS\n \tO\n나\tO\n\n다\tO\n", "가 B-PS\n  O\n나 O\n\n다 O\n", "가\n \n나\n\n다\n"])
+@pytest.mark.parametrize(
+    "content", ["가\tB-PS\n \tO\n나\tO\n\n다\tO\n", "가 B-PS\n  O\n나 O\n\n다 O\n", "가\n \n나\n\n다\n"]
+)
 def test_a_space_is_a_token_among_characters(save, content):
     assert lists(read(save("a.tsv", content)), "token") == [[["가", " ", "나"], ["다"]]]
 

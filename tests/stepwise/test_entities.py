@@ -97,14 +97,16 @@ def test_causal_decoding_is_legal_and_never_looks_ahead():
 
 def test_raw_text_is_split_as_the_corpus_is():
     text = "Don't e-mail @bob (U.S.): 1,000.5 at https://a.io/b?c=1, no. 👩‍👩‍👧👍🏽!!"
-    treebank = Splitter.fit("do n't go , U.S. U.S. e - mail @ no . no .".split())
+    treebank = Splitter.fit(["do", "n't", "go", ",", "U.S.", "U.S.", "e", "-", "mail", "@", "no", ".", "no", "."])
     expected = "Do n't e - mail @ bob ( U.S. ) : 1,000.5 at https://a.io/b?c=1 , no . 👩‍👩‍👧 👍🏽 !!"
     assert treebank.split(text)[0] == expected.split()
-    tweets = Splitter.fit("don't @ann e-mail , no .".split())
+    tweets = Splitter.fit(["don't", "@ann", "e-mail", ",", "no", "."])
     assert tweets.split(text)[0][:3] == ["Don't", "e-mail", "@bob"]
 
 
-@pytest.mark.parametrize(("corpus", "expected"), [(["한글", "."], ["한글", "좋다", "."]), (list("가 나"), list("한글 좋다."))])
+@pytest.mark.parametrize(
+    ("corpus", "expected"), [(["한글", "."], ["한글", "좋다", "."]), (list("가 나"), list("한글 좋다."))]
+)
 def test_offsets_refer_to_the_text_as_given(corpus, expected):
     text = unicodedata.normalize("NFD", " 한글\t 좋다.\n")
     tokens, spans = Splitter.fit(corpus).split(text)

@@ -64,7 +64,10 @@ def test_it_learns_and_is_scored_beside_the_most_frequent_tag(tagger, folder):
 
 
 def test_raw_text_gives_spans_of_the_text_as_given(tagger):
-    assert entities(tagger, " Ann  Lee was New York City.") == [("Ann  Lee", "PER", 1, 9), ("New York City", "LOC", 14, 27)]
+    assert entities(tagger, " Ann  Lee was New York City.") == [
+        ("Ann  Lee", "PER", 1, 9),
+        ("New York City", "LOC", 14, 27),
+    ]
     decomposed = unicodedata.normalize("NFD", "오늘 김철수 영화")
     assert entities(tagger, decomposed) == [(decomposed[6:14], "PER", 6, 14)]
     assert tagger.predict(["", "Bob"])["tokens"].to_list() == [[], ["Bob"]]
@@ -107,7 +110,7 @@ def test_every_form_of_table_trains_the_same_model(folder, tmp_path):
         model = recurra.train("tag", data, **BRIEF, **options)
         assert model.predict(["Kim was"])["label_prob"].equals(expected)
     assert model.predict(long)["label_pred"].equals(model.predict(frame)["label_pred"].explode())
-    with pytest.raises(SettingsError, match="one token a row. Set --group"):
+    with pytest.raises(SettingsError, match="Set --group to the column"):
         recurra.train("tag", long, **BRIEF)
 
 
@@ -143,11 +146,13 @@ def test_a_treebank_is_tagged_from_its_forms_alone(tmp_path):
 
 
 def test_vectors_tell_of_words_that_training_never_had(tmp_path):
-    words = {"kim": "1 0 0", "bob": "1 0 0", "zed": "1 0 0", "seoul": "0 1 0", "qom": "0 1 0"}
-    words |= dict.fromkeys(FILLER, "0 0 1")
-    (tmp_path / "v.txt").write_text("".join(f"{word} {row}\n" for word, row in words.items()), encoding="utf-8")
-    model = recurra.train("tag", sentences(), vectors=tmp_path / "v.txt", freeze_embeddings=True, **OPTIONS)
-    assert [entity[:2] for entity in entities(model, "the Zed was Qom .")] == [("Zed", "PER"), ("Qom", "LOC")]
+    random, tags = np.random.default_rng(0), ["O", "B-PER", "B-LOC"]
+    words, kinds = ["".join(random.choice(list("abcdefgh"), 7)) for _ in range(800)], random.integers(3, size=800)
+    lines = [f"{word} {' '.join(map(str, np.eye(3)[kind]))}\n" for word, kind in zip(words, kinds, strict=True)]
+    (tmp_path / "v.txt").write_text("".join(lines))
+    data = pl.DataFrame({"tokens": np.reshape(words, (-1, 4)), "label": np.array(tags)[kinds].reshape(-1, 4)})
+    options = OPTIONS | {"vectors": tmp_path / "v.txt", "freeze_embeddings": True, "epochs": 5}
+    assert f1(recurra.train("tag", data[:150], **options), data[150:]) > 0.8
 
 
 def test_it_goes_on_from_a_tagger_with_new_types(folder):
@@ -162,7 +167,8 @@ def test_it_reads_through_a_language_model(tmp_path):
     language = recurra.train("language", lines, tokens="char", epochs=1, out=tmp_path / "lm", **TINY)
     model = recurra.train("tag", sentences(), init_from=tmp_path / "lm", bidirectional=False, epochs=1, quiet=True)
     np.testing.assert_array_equal(
-        model.engine.weights()["context.recurrent.weight_hh_l0"], language.engine.weights()["decoder.layers.0.weight_hh_l0"]
+        model.engine.weights()["context.recurrent.weight_hh_l0"],
+        language.engine.weights()["decoder.layers.0.weight_hh_l0"],
     )
     tokens, stream = ["Ann", "Lee", "was", "Supercalifragilistic", "부산"], model.stream()
     expected = model.predict([tokens, ["the"] * 9])["label_prob"][0]

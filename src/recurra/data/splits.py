@@ -4,23 +4,25 @@ import numpy as np
 
 _SHARE = 0.1
 _SMALL_SHARE, _SMALL_ROWS = 0.2, 500
-_MOST_ROWS = 5000
+MOST_ROWS = 5000
 _TAIL_SHARES = (0.2, 0.3, 0.1, 0.4, 0.5, 0.6, 0.7, 0.8)
 
 
-def validation_size(rows: int) -> int:
+def validation_size(rows: int, most: int = MOST_ROWS) -> int:
     """A tenth of the rows; up to a fifth where that is too few to judge by; never more than a score needs."""
-    return max(1, min(_MOST_ROWS, round(max(_SHARE * rows, min(_SMALL_SHARE * rows, _SMALL_ROWS)))))
+    return max(1, min(most, round(max(_SHARE * rows, min(_SMALL_SHARE * rows, _SMALL_ROWS)))))
 
 
-def split_rows(groups: np.ndarray, strata: np.ndarray, seed: int) -> tuple[np.ndarray, np.ndarray]:
+def split_rows(
+    groups: np.ndarray, strata: np.ndarray, seed: int, most: int = MOST_ROWS
+) -> tuple[np.ndarray, np.ndarray]:
     """Training and validation row numbers.
 
     Rows that share a number in `groups` stay on one side. Each of the `strata` gives validation its share, and at
     least one group if it has three or more; it always keeps one for training.
     """
     _, first_rows, group_of_row, sizes = np.unique(groups, return_index=True, return_inverse=True, return_counts=True)
-    share = validation_size(len(groups)) / len(groups)
+    share = validation_size(len(groups), most) / len(groups)
     order = np.random.default_rng(seed).permutation(len(sizes))
     order = order[np.argsort(strata[first_rows[order]], kind="stable")]
     held_out = np.zeros(len(sizes), bool)

@@ -55,7 +55,7 @@ class Scheme:
 
     @property
     def names(self) -> list[str]:
-        return ["O", *(f"{role}-{kind}" for kind in self.types for role in self.roles)]
+        return ["O", *(f"{role}-{kind}".rstrip("-") for kind in self.types for role in self.roles)]
 
     def states(self, tags: pl.Series, firsts: np.ndarray) -> np.ndarray:
         """Each step's state; -1 within an entity of an unknown type."""

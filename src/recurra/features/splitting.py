@@ -37,7 +37,7 @@ class Splitter:
     def fit(cls, tokens: Sequence[str]) -> Self:
         tokens = tokens[:_SAMPLE_TOKENS]
         counts = Counter(tokens)
-        if sum(count for token, count in counts.items() if len(token) == 1) > 0.99 * len(tokens):
+        if are_characters(counts):
             return cls(True, " " in counts, "", [], False)
         balance: Counter[str] = Counter()
         clitics = 0
@@ -94,6 +94,10 @@ class Splitter:
     @cached_property
     def _wholes(self) -> frozenset[str]:
         return frozenset(self.wholes)
+
+
+def are_characters(counts: Counter[str]) -> bool:
+    return sum(count for token, count in counts.items() if len(token) == 1) > 0.99 * counts.total()
 
 
 @cache

@@ -17,7 +17,7 @@ from recurra.data.steps import Steps
 from recurra.data.text import series_text
 from recurra.features.corpus import Corpus, normalize
 from recurra.features.hash_index import HashIndex
-from recurra.features.splitting import Splitter
+from recurra.features.splitting import Splitter, are_characters
 from recurra.features.text import Token
 from recurra.features.tokenizers import CharTokenizer, Tokenizer, WordTokenizer
 from recurra.sequences import Ragged
@@ -59,6 +59,10 @@ class Tokens:
     def checksums(self) -> np.ndarray:
         """A stable hash of each step's token."""
         return _checksums(self.distinct)[self.ids.values]
+
+    @property
+    def are_characters(self) -> bool:
+        return are_characters(self.counts)
 
     def in_order(self) -> list[str]:
         return [self.distinct[index] for index in self.ids.values.tolist()]

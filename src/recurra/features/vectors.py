@@ -4,7 +4,7 @@ import itertools
 import json
 import re
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self
@@ -13,8 +13,9 @@ import numpy as np
 from safetensors import SafetensorError, safe_open
 
 from recurra.data.files import open_file, open_text
-from recurra.errors import DataError, SettingsError, import_extra
+from recurra.errors import DataError, SettingsError
 from recurra.features.corpus import normalize
+from recurra.features.hub import fetch
 from recurra.features.tokenizers import CONTINUES, Tokenizer, WordTokenizer
 
 # Beyond the words of the training rows, this many of the source's commonest are kept for text yet unseen.
@@ -120,31 +121,13 @@ def _read_text_file(path: Path, needed: set[str]) -> tuple[list[str], np.ndarray
 
 
 def _read_model(name: str) -> tuple[list[str], np.ndarray]:
-    fetch = _fetcher(name)
-    tokenizer = json.loads(fetch("tokenizer.json").read_bytes())
-    table = _token_table(name, fetch("model.safetensors"))
+    tokenizer = json.loads(fetch(name, "tokenizer.json", "--vectors").read_bytes())
+    table = _token_table(name, fetch(name, "model.safetensors", "--vectors"))
     ids: dict[str, int] = {}
     for index, piece in _plain_pieces(tokenizer):
         if index < len(table):
             ids.setdefault(piece, index)
     return list(ids), table[list(ids.values())]
-
-
-def _fetcher(name: str) -> Callable[[str], Path]:
-    def fetch(file: str) -> Path:
-        folder = Path(name).expanduser()
-        try:
-            if folder.is_dir():
-                return (folder / file).resolve(strict=True)
-            hub = import_extra("huggingface_hub", "hub", "--vectors from a Hugging Face model")
-            return Path(hub.hf_hub_download(name, file))
-        except (OSError, ValueError) as error:
-            raise DataError(
-                f"Cannot get {file} of --vectors {name} ({type(error).__name__}). Check the name and the connection; "
-                "the model needs tokenizer.json and model.safetensors."
-            ) from error
-
-    return fetch
 
 
 def _token_table(name: str, weights: Path) -> np.ndarray:

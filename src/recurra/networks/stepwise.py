@@ -45,7 +45,7 @@ class Speller(torch.nn.Module):
 
 
 class Context(torch.nn.Module):
-    """A frozen language model. It reads the sentence in its own pieces, and tells its state at the end of each token."""
+    """A frozen language model, which reads the sentence in its own pieces and gives its state at each token's end."""
 
     def __init__(self, sizes: "ContextSizes") -> None:
         super().__init__()
@@ -183,12 +183,16 @@ def _state_names(stack: Recurrent, prefix: str) -> list[str]:
     return [prefix + name for name in ("hc" if stack.cell == "lstm" else "h")]
 
 
-def _run(stack: Recurrent, x: Tensor, lengths: Tensor, state: Batch | None, prefix: str) -> tuple[Tensor, dict[str, Tensor]]:
+def _run(
+    stack: Recurrent, x: Tensor, lengths: Tensor, state: Batch | None, prefix: str
+) -> tuple[Tensor, dict[str, Tensor]]:
     """A stack's outputs and next state. Here a state is [batch, layers, hidden]."""
     names = _state_names(stack, prefix)
     first: Any = state and [state[name].transpose(0, 1).contiguous() for name in names]
     outputs, last = stack(x, first[0] if first and len(names) == 1 else first, lengths=lengths)
-    return outputs, {name: part.transpose(0, 1) for name, part in zip(names, [last] if len(names) == 1 else last, strict=True)}
+    return outputs, {
+        name: part.transpose(0, 1) for name, part in zip(names, [last] if len(names) == 1 else last, strict=True)
+    }
 
 
 def build(architecture: "StepwiseArchitecture") -> StepwiseNetwork:

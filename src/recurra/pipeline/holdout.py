@@ -5,7 +5,7 @@ from hashlib import blake2b
 import numpy as np
 import polars as pl
 
-from recurra.data.splits import split_rows
+from recurra.data.splits import MOST_ROWS, split_rows
 from recurra.data.table import Table
 from recurra.data.values import as_text
 from recurra.features.numbers import Number
@@ -45,7 +45,9 @@ def hold_out(
     return split_unseen(hashes, _strata(table, fields), seen, seed)
 
 
-def split_unseen(hashes: np.ndarray, strata: np.ndarray, seen: np.ndarray, seed: int) -> tuple[np.ndarray, np.ndarray]:
+def split_unseen(
+    hashes: np.ndarray, strata: np.ndarray, seen: np.ndarray, seed: int, most: int = MOST_ROWS
+) -> tuple[np.ndarray, np.ndarray]:
     rows = np.flatnonzero(~np.isin(hashes.astype(np.uint32), seen))
     if len(rows) < len(hashes):
         if len(np.unique(hashes[rows])) < _FEWEST_NEW_ROWS:
@@ -53,7 +55,7 @@ def split_unseen(hashes: np.ndarray, strata: np.ndarray, seen: np.ndarray, seed:
             rows = np.arange(len(hashes))
         else:
             note(f"The --init-from model has seen {len(hashes) - len(rows):,} of the rows; validation uses the others.")
-    valid = rows[split_rows(hashes[rows], strata[rows], seed)[1]]
+    valid = rows[split_rows(hashes[rows], strata[rows], seed, most)[1]]
     return np.delete(np.arange(len(hashes)), valid), valid
 
 

@@ -86,6 +86,7 @@ def _new_network(run: Run, learner: Learner) -> StepwiseNetwork:
     if run.parent:
         _inherit(network, learner.heads, run.parent)
     learner.prime(network)
+    run.alter(network, learner.text_input)
     return network.to(run.device)
 
 

@@ -9,7 +9,7 @@ import polars as pl
 from recurra.data.conll import is_conll
 from recurra.data.options import reading_options
 from recurra.data.reading import read_table
-from recurra.data.splits import split_in_time
+from recurra.data.splits import MOST_ROWS, split_in_time
 from recurra.data.steps import Steps
 from recurra.data.table import Table, listing
 from recurra.data.values import as_text
@@ -30,7 +30,7 @@ from recurra.tasks.stepwise.sentences import find_targets, named_lists, tagged_s
 from recurra.tasks.stepwise.series import named_steps, series_steps
 
 _FEWEST_SEQUENCES = 5  # to hold some out whole
-_LONGEST_SENTENCE = 200
+_LONGEST_SENTENCE, _ENOUGH_TOKENS = 200, 12_000
 _TELLING_STEPS = 64  # a sequence is known by these first ones, also after it has grown
 _CONTEXT = 2 * SPANS[-1]  # rows before a validation tail, which the model reads but is not scored on
 
@@ -74,7 +74,7 @@ def prepare(run: Run, data: Any, valid_data: Any) -> Examples:
     hashes, seen = _fingerprints(steps, inputs), parent.seen if parent else np.zeros(0, np.uint32)
 
     if valid_data is None:
-        train, valid, scored = _hold_out(steps, hashes, fields, seen, run.seed, is_text=bool(tokens))
+        train, valid, scored = _hold_out(steps, hashes, fields, seen, run.split_seed, is_text=bool(tokens))
     else:
         train, valid = steps, _validation_steps(_read(settings, valid_data, targets), settings, inputs, targets)
         scored = np.ones(len(valid.table), bool)
@@ -154,7 +154,8 @@ def _hold_out(
         rare = labels[0].truth(steps.table).values == np.argmin(labels[0].counts)
     if len(np.unique(hashes)) >= _FEWEST_SEQUENCES or (is_text and steps.lengths.max() <= _LONGEST_SENTENCE):
         has_rare = np.bincount(steps.ragged(rare).owners(), rare, len(steps)) > 0
-        train, valid = map(steps.take, split_unseen(hashes, has_rare, seen, seed))
+        most = max(_FEWEST_SEQUENCES, round(_ENOUGH_TOKENS / steps.lengths.mean())) if is_text else MOST_ROWS
+        train, valid = map(steps.take, split_unseen(hashes, has_rare, seen, seed, most))
         return train, valid, np.ones(len(valid.table), bool)
     if np.isin(hashes.astype(np.uint32), seen).any():
         warn(FLATTERED)

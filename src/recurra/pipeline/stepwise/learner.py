@@ -23,6 +23,7 @@ class Learner(ABC):
     encoded: Encoded  # those sequences
     truths: list[Truth]
     sizes: dict[str, Any]  # the architecture's, which follow from the inputs
+    text_input: Any = None  # as the task will have it
 
     @abstractmethod
     def encode(self, steps: Steps) -> Encoded: ...

@@ -8,6 +8,7 @@ import numpy as np
 
 from recurra.data.steps import Steps
 from recurra.errors import SettingsError
+from recurra.features.tokens import Tokens
 from recurra.kernels import has_bfloat16_products
 from recurra.pipeline.run import Run
 from recurra.tasks.stepwise import SeriesTagger, TextTagger
@@ -72,31 +73,39 @@ def check_options(run: Run) -> None:
         run.settings.refuse(_FIXED_BY_A_PARENT, "with --init-from, whose model fixes it")
 
 
-def for_text(run: Run, steps: Steps, *, in_time: bool) -> Choices:
+def for_text(run: Run, tokens: Tokens, *, in_time: bool, entities: bool) -> Choices:
     """Tokens that come `in_time` are events, and are tagged causally."""
-    tokens = len(steps.table)
-    batch_tokens = np.clip(2 * math.sqrt(tokens), 32, 1024)
+    count = len(tokens.ids.values)
+    batch_tokens = np.clip(2 * math.sqrt(count), 32, 1024)
     choices = Choices(
-        bidirectional=not in_time,
         cell="gru",
-        hidden_size=96,
-        dropout=0.45,
-        token_dropout=0.4,
+        bidirectional=not in_time,
+        dropout=0.25,
+        token_dropout=0.25,
         ngram_dropout=0.2,
-        table_dropout=0.3,
-        smoothing=0.1,
-        epochs=int(np.clip(_TOKENS_TO_SPEND / tokens, 4, 20 if tokens > 10_000 else 40)),
-        batch_size=max(2, round(batch_tokens / min(steps.lengths.mean(), Choices.window))),
+        table_dropout=0.15,
+        smoothing=0.05 if entities else 0.1,
+        epochs=int(np.clip(_TOKENS_TO_SPEND / count, 4, 20 if count > 10_000 else 40)),
+        batch_size=max(2, round(batch_tokens / min(tokens.ids.lengths.mean(), run.settings.window or Choices.window))),
         learning_rate=6e-3,
         clip=1.0,
         weight_decay=0.05,
         embedding_std=0.1,
-        embedding_rate=0.5,
         embedding_epsilon=1e-5,
         vector_rate=0.1,
-        refit=tokens < _FEW_TOKENS,
+        refit=count < _FEW_TOKENS,
         precision="bfloat16" if run.device.type == "cpu" and has_bfloat16_products() else "float32",
     )
+    if tokens.are_characters:
+        # A character says little on its own and is rarely new; its n-grams are what is learned by heart.
+        choices = replace(choices, dropout=0.3, token_dropout=0.1, ngram_dropout=0.35, table_dropout=0.0)
+    elif count < _FEW_TOKENS:
+        # Many words will be new, so spelling and context must do the work.
+        choices = replace(choices, cell="lstm", hidden_size=96, layers=2, embedding_rate=0.5)
+        choices = replace(choices, dropout=0.45, token_dropout=0.4, table_dropout=0.3)
+    elif count < _TOKENS_TO_SPEND / 4:
+        # An adversarial step costs two, which pays where tokens, not time, are what is short.
+        choices = replace(choices, adversarial=0.03)
     return _settled(run, choices)
 
 
@@ -109,7 +118,7 @@ def for_series(run: Run, steps: Steps) -> Choices:
         embedding_size=64,
         dropout=0.1,
         token_dropout=0.05,
-        epochs=int(np.clip(min(_ROWS_TO_SPEND / rows, 800 * batch_rows / rows), 4, 100)),
+        epochs=int(np.clip(min(_ROWS_TO_SPEND / rows, 500 * batch_rows / rows), 4, 100)),
         batch_size=max(4, round(batch_rows / min(steps.lengths.mean(), run.settings.window or window))),
         window=window,
         learning_rate=4e-3,

@@ -10,7 +10,6 @@ from recurra.batching import Encoded
 from recurra.data.steps import Steps
 from recurra.engine import Arrays
 from recurra.errors import DataError, SettingsError
-from recurra.features.labels import Label
 from recurra.features.numbers import Number
 from recurra.features.schema import Field
 from recurra.features.trends import TrendInput

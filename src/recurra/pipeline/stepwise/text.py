@@ -42,7 +42,8 @@ class TextLearner(Learner):
         self._examples, self._parent, [column] = examples, parent, examples.inputs
         fields = [field for field in examples.fields if isinstance(field, Label)]
         entities = any(marks_entities(field.classes) for field in fields)
-        self.choices = recipe.for_text(run, examples.train, in_time=bool(settings.time_column) and not entities)
+        in_time = bool(settings.time_column) and not entities
+        self.choices = recipe.for_text(run, Tokens.read(examples.train, column), in_time=in_time, entities=entities)
         tokens = Tokens.read(steps, column)
         pieces, self._vectors = _pretrained(settings.vectors, tokens)
         plain, size = settings.recipe == "plain", settings.vocab_size or _MOST_WORDS
@@ -52,6 +53,7 @@ class TextLearner(Learner):
             self._inputs = replace(self._inputs, context=run.pretrained.text.tokenizer)
             context = ContextSizes(tokens=len(run.pretrained.table()), **run.pretrained.sizes)
         self._targets = [self._fit_target(field, steps, tokens) for field in fields]
+        self.text_input = self._inputs
         self.encoded, self.truths = self._inputs.encode(tokens), [target.truth(steps) for target in self._targets]
         self.heads = []
         for target, truth in zip(self._targets, self.truths, strict=True):

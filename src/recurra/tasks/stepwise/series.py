@@ -66,17 +66,17 @@ class SeriesTagger(Task):
         return ("threshold", *["all_probs"] * ("label" in self.target_kinds.values()))
 
     def predict(self, data: Any, engine: Engine, settings: Settings) -> Iterator[Predicted]:
-        targets, table = self._deciding_at(settings.threshold), self._read(data, settings)
-        steps = self._steps(table, ())
+        targets, table = self._deciding_at(settings.threshold), self.read(data, settings)
+        steps = self.steps(table, ())
         columns = []
         for target, raw in zip(targets, self._raw_outputs(steps, engine), strict=True):
             columns += target.field.output(*target.model.apply(target.field, raw), all_probs=bool(settings.all_probs))
         yield Predicted(table.frame, steps.as_given(columns))
 
     def evaluate(self, data: Any, engine: Engine, settings: Settings) -> dict[str, Any]:
-        targets, table = self._deciding_at(settings.threshold), self._read(data, settings, *self.target_kinds)
+        targets, table = self._deciding_at(settings.threshold), self.read(data, settings, *self.target_kinds)
         names = [name for name in self.target_kinds if table.find(name)] or list(self.target_kinds)
-        steps = self._steps(table.with_columns_named(names, "a target of the model"), names)
+        steps = self.steps(table.with_columns_named(names, "a target of the model"), names)
         reports, everywhere = {}, np.ones(len(steps.table), bool)
         for target, raw in zip(targets, self._raw_outputs(steps, engine), strict=True):
             if target.field.column in names and truth_ahead(target.field, steps, self.ahead).present.any():
@@ -91,18 +91,18 @@ class SeriesTagger(Task):
         return {"rows": len(steps.table), "targets": reports}
 
     def sample(self, data: Any, settings: Settings, most: int) -> Encoded:
-        steps = self._steps(self._read(data, settings), ())
+        steps = self.steps(self.read(data, settings), ())
         return encode(self.inputs, steps.take(np.arange(min(most, len(steps)))))
 
     def stream(self, engine: Engine) -> Stream:
         require_causal(self.architecture)
         return SeriesStream(self, engine)
 
-    def _read(self, data: Any, settings: Settings, *also: str) -> Table:
+    def read(self, data: Any, settings: Settings, *also: str) -> Table:
         layout = [name for name in (self.group, self.time) if name]
         return read_table(named_steps(data), reading_options(settings, (*self.input_kinds, *layout, *also)))
 
-    def _steps(self, table: Table, targets: Sequence[str]) -> Steps:
+    def steps(self, table: Table, targets: Sequence[str]) -> Steps:
         table = table.with_columns_named(self.input_kinds, "an input of the model")
         steps = series_steps(table, [*self.input_kinds, *targets], self.group, self.time)
         note_missing_values(self.inputs, steps)

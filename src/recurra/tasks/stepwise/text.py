@@ -80,14 +80,14 @@ class TextTagger(Task):
         return not self.architecture.bidirectional
 
     def predict(self, data: Any, engine: Engine, settings: Settings) -> Iterator[Predicted]:
-        for table in self._read(data, settings):
-            yield self._predict(self._sentences(table), engine, settings)
+        for table in self.read(data, settings):
+            yield self._predict(self.sentences(table), engine, settings)
 
     def write(self, data: Any, engine: Engine, settings: Settings, out: Path | None) -> None:
         """CoNLL comes back as CoNLL, unless `out` is named like another format."""
-        tables = self._read(data, settings)
+        tables = self.read(data, settings)
         first = next(tables)
-        chunks = map(self._sentences, itertools.chain([first], tables))
+        chunks = map(self.sentences, itertools.chain([first], tables))
         suffix = out.suffix.lower() if out else ""
         if is_conll_name(suffix) or (is_conll(first) and suffix not in _TABLE_SUFFIXES):
             settings.refuse(["all_probs"], "to CoNLL output, which holds tags only")
@@ -98,12 +98,12 @@ class TextTagger(Task):
     def evaluate(self, data: Any, engine: Engine, settings: Settings) -> dict[str, Any]:
         parts: dict[str, list[pl.DataFrame]] = {}
         sentences = tokens = 0
-        for table in self._read(data, settings, *self.target_kinds):
+        for table in self.read(data, settings, *self.target_kinds):
             found = find_targets(table, list(self.target_kinds))
             found = found or {table.column(self.targets[0].column, "a target of the model"): ""}
             steps = tagged_steps(table, self.inputs.column, found, self.group, self.time)
             sentences, tokens = sentences + len(steps), tokens + len(steps.table)
-            for target, _, decided in self._decide(steps, engine):
+            for target, _, decided in self.decide(steps, engine):
                 if target.column in found.values():
                     parts.setdefault(target.column, []).append(outcomes(target, decided, steps, self.inputs.column))
         reports = {}
@@ -119,21 +119,21 @@ class TextTagger(Task):
         return {"rows": tokens, "sentences": sentences, "targets": reports}
 
     def sample(self, data: Any, settings: Settings, most: int) -> Encoded:
-        steps = self._sentences(next(self._read(data, settings))).steps
+        steps = self.sentences(next(self.read(data, settings))).steps
         return self.inputs.encode(Tokens.read(steps.take(np.arange(min(most, len(steps)))), self.inputs.column))
 
     def stream(self, engine: Engine) -> Stream:
         require_causal(self.architecture)
         return TextStream(self, engine)
 
-    def _read(self, data: Any, settings: Settings, *also: str) -> Iterator[Table]:
+    def read(self, data: Any, settings: Settings, *also: str) -> Iterator[Table]:
         options = reading_options(settings, (self.inputs.column, *also))
         options = replace(options, conll=True, lines=None if also else self.inputs.column)
         if self.group:
             return iter([read_table(named_lists(data), options)])
         return read_chunks(named_lists(data), options, _CHUNK_SENTENCES)
 
-    def _sentences(self, table: Table) -> Sentences:
+    def sentences(self, table: Table) -> Sentences:
         column, own = self.inputs.column, find_tokens(table, self.inputs.column)
         if is_long(table, own, self.group) or as_lists(table.frame[own]) is not None:
             return Sentences(table, tagged_steps(table, column, {}, self.group, self.time))
@@ -141,7 +141,7 @@ class TextTagger(Task):
             table, own = table.rename({column: "text"}), "text"
         return raw_sentences(table, own, column, self.inputs.splitter)
 
-    def _decide(self, steps: Steps, engine: Engine) -> Iterator[tuple[Tags, np.ndarray, np.ndarray]]:
+    def decide(self, steps: Steps, engine: Engine) -> Iterator[tuple[Tags, np.ndarray, np.ndarray]]:
         outputs = run_steps(engine, self.inputs.encode(Tokens.read(steps, self.inputs.column)), self.architecture)
         for target, logits in zip(self.targets, by_tags(self.targets, outputs["network"]), strict=True):
             yield target, logits, target.decide(logits, steps, causal=self.causal)
@@ -151,7 +151,7 @@ class TextTagger(Task):
         if sentences.spans is not None:
             columns.append(steps.lists(steps.table.frame[self.inputs.column].alias("tokens")))
             columns.append(pl.Series("offsets", sentences.spans, pl.List(pl.List(pl.Int64))))
-        for target, logits, decided in self._decide(steps, engine):
+        for target, logits, decided in self.decide(steps, engine):
             output = target.output(logits, decided, all_probs=bool(settings.all_probs))
             columns += steps.as_given(output).get_columns()
             if target.scheme and steps.rows is None:
@@ -183,8 +183,7 @@ class TextTagger(Task):
     def _as_conll(self, sentences: Sentences, engine: Engine) -> Iterator[str]:
         steps = sentences.steps
         tags = [
-            steps.lists(target.spell(decided).alias(target.column))
-            for target, _, decided in self._decide(steps, engine)
+            steps.lists(target.spell(decided).alias(target.column)) for target, _, decided in self.decide(steps, engine)
         ]
         if is_conll(sentences.given):
             return annotated(sentences.given, pl.DataFrame(tags))
