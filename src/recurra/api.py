@@ -1,17 +1,21 @@
-"""`train` and `load`. The heavy modules are imported on use."""
+"""`train`, `load` and `export`. The heavy modules are imported on use."""
 
 import os
 import time
 from importlib import import_module
+from importlib.util import find_spec
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from recurra.errors import RecurraError, SettingsError, import_extra
 from recurra.notes import note, quietly
 from recurra.settings import Settings
 from recurra.summary import summarise
 from recurra.tasks.presets import PRESETS
 
 if TYPE_CHECKING:
+    from recurra.engine import Engine
+    from recurra.folder import Contents
     from recurra.model import Model
 
 
@@ -34,10 +38,14 @@ def train(task: str, data: Any, *, config: str | Path | None = None, **options: 
 
 def train_with(task: str, data: Any, settings: Settings, *, valid: Any = None, started: float) -> "Model":
     """`train` for checked settings. The time limit counts from `started`, a `time.perf_counter()`."""
+    _require_torch("Training")
     from recurra import folder, pipeline
+    from recurra.engine import require_trained
 
     with quietly(settings.quiet):
         parent = None if settings.init_from is None else load(settings.init_from)
+        if parent is not None:
+            require_trained(parent.engine, f"--init-from {settings.init_from}")
         try:
             return pipeline.train(task, data, settings.valid if valid is None else valid, settings, parent, started)
         except folder.AlreadyFinished as finished:
@@ -47,23 +55,57 @@ def train_with(task: str, data: Any, settings: Settings, *, valid: Any = None, s
 
 
 def load(path: str | Path, *, device: str = "cpu") -> "Model":
-    """Open a model folder. Nothing in it is executed."""
+    """Open a model folder or an export. Nothing in it is executed."""
     from recurra import folder
 
     path = Path(path).expanduser()
     contents = folder.read(path)
 
-    from recurra.engines.pytorch import TorchEngine
     from recurra.model import Model
     from recurra.stored import unpack
-    from recurra.training.devices import choose_device
 
-    chosen = choose_device(device)
     with folder.reading(path, folder.CONFIG):
         shape = PRESETS[contents.config["task"]].shape
         import_module(f"recurra.tasks.{shape}")  # which registers what it stores
         task = unpack(contents.config["model"], contents.features)
-        engine = TorchEngine.load(shape, task.architecture, contents.weights, chosen)
-        return Model(
-            task, engine, {key: value for key, value in contents.config.items() if key != "model"}, contents.history
-        )
+        engine = _engine(path, contents, shape, task.architecture, device)
+        record = {key: value for key, value in contents.config.items() if key not in ("model", "graphs")}
+        return Model(task, engine, record, contents.history)
+
+
+def export(model: "Model | str | Path", out: str | Path, *, overwrite: bool = False) -> "Model":
+    """Write a model, or the one in a folder, as ONNX graphs with all else that prediction needs. Returns the export.
+
+    >>> export("model", "shipped").predict(["생각보다 나쁘지 않았다"])  # doctest: +SKIP
+    """
+    from recurra import folder
+    from recurra.engine import require_trained
+
+    model, out = load(model) if isinstance(model, str | os.PathLike) else model, Path(out).expanduser()
+    require_trained(model.engine, "Exporting")
+    with folder.claim(out, overwrite=overwrite, export=True) as writer:
+        import_extra("onnxscript", "export", "Exporting")
+        from recurra.exporting import exported_contents
+
+        writer.save(exported_contents(model))
+    return load(out)
+
+
+def _engine(path: Path, contents: "Contents", shape: str, architecture: Any, device: str) -> "Engine":
+    if contents.graphs:
+        from recurra.engines.onnx_runtime import OnnxEngine
+
+        if device not in ("cpu", "auto"):
+            raise SettingsError(f"{path} is an export, which runs on the CPU. Leave out --device {device}.")
+        return OnnxEngine(contents, path)
+    _require_torch(f"{path} is a trained model, not an export. Running it")
+    from recurra.engines.pytorch import TorchEngine
+    from recurra.training.devices import choose_device
+
+    return TorchEngine.load(shape, architecture, contents.weights, choose_device(device))
+
+
+def _require_torch(purpose: str) -> None:
+    """An install that is only meant to run exports has none."""
+    if find_spec("torch") is None:
+        raise RecurraError(f"{purpose} needs PyTorch, which is not installed. In Recurra's folder, run: pip install .")

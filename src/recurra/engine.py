@@ -1,14 +1,18 @@
 """What prediction needs from a network, with no mention of the library that runs it."""
 
 from collections.abc import Mapping
-from typing import Protocol
+from typing import Any, Protocol
 
 import numpy as np
+
+from recurra.errors import ModelError
 
 Arrays = Mapping[str, np.ndarray]
 
 
 class Engine(Protocol):
+    exported: bool  # whether it runs an export's graphs, and so has no torch module
+
     def run(self, inputs: Arrays) -> Arrays:
         """Outputs for a batch of whole sequences."""
 
@@ -29,3 +33,16 @@ class Engine(Protocol):
 
     def weights(self) -> Arrays:
         """The arrays that a model folder stores."""
+
+
+def require_trained(engine: Engine, purpose: str) -> None:
+    if engine.exported:
+        raise ModelError(
+            f"{purpose} needs a trained model, and this is an export. Give the folder that training wrote."
+        )
+
+
+def network_of(engine: Any, purpose: str) -> Any:
+    """The torch module, for a `purpose` such as "Tracing gradients"."""
+    require_trained(engine, purpose)
+    return engine.network

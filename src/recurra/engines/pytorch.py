@@ -30,6 +30,8 @@ class TorchEngine:
     whose first axis is the batch.
     """
 
+    exported = False
+
     def __init__(self, network: torch.nn.Module) -> None:
         self.network: Any = network
 

@@ -37,8 +37,7 @@ class GenerativeNetwork(torch.nn.Module):
         the distribution that it gave each row's last target, as `following`."""
         decoded = self._read(batch, {"h": batch["h"]} if "h" in batch else self.start(batch))
         features, targets, table = decoded.features, _targets(batch), self.embedding
-        log_probs = wide.log_probabilities(features.flatten(0, 1), table.weight, table.bias, targets.flatten())
-        outputs = {"log_probs": log_probs.view_as(targets)}
+        outputs = {"log_probs": table.log_probabilities(features, targets)}
         if decoded.attention is not None:
             outputs["attention"] = decoded.attention
         if self.encoder is None:

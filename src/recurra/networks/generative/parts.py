@@ -28,6 +28,15 @@ class TiedEmbedding(torch.nn.Module):
         """Every token's log-probability."""
         return wide.linear(features, self.weight, self.bias).float().log_softmax(dim=-1)
 
+    def log_probabilities(self, features: Tensor, targets: Tensor) -> Tensor:
+        """Each target's log-probability, [batch, time]; zero for target -1."""
+        if torch.compiler.is_exporting():
+            # `wide` works in chunks, and a graph would keep the number of those that it was traced with.
+            chosen = self.distribution(features).gather(2, targets.clamp(min=0)[..., None])[..., 0]
+            return torch.where(targets < 0, 0.0, chosen)
+        flat = wide.log_probabilities(features.flatten(0, 1), self.weight, self.bias, targets.flatten())
+        return flat.view_as(targets)
+
     def extra_repr(self) -> str:
         return ", ".join(map(str, self.weight.shape))
 
