@@ -81,7 +81,7 @@ def for_pairs(run: Run, tokens: int, pairs: int, *, images: bool) -> Choices:
         dropout=0.1 if pairs < 200 else 0.25 if tokens < 1_000_000 else 0.1,
         token_dropout=0.0 if pairs < 200 else 0.1,
         smoothing=0.1,
-        epochs=int(np.clip(max(min(30, 6e6 / tokens), _LEAST_STEPS * batch_size / pairs), 2, 100)),
+        epochs=int(np.clip(max(min(40 if few else 20, 6e6 / tokens), _LEAST_STEPS * batch_size / pairs), 2, 100)),
         patience=0 if few else 5,
         batch_size=batch_size,
         learning_rate=3e-3,
