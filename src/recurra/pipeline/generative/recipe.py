@@ -89,6 +89,10 @@ def for_pairs(run: Run, tokens: int, pairs: int, *, images: bool) -> Choices:
         refit=few,
         scoring_seconds=min(3 + 0.01 * (run.settings.time_limit or 0), 0.15 * (run.settings.time_limit or 0)),
     )
+    if images:
+        # Dropped words make the decoder look at the image, where other dropout only keeps it from learning to.
+        choices = replace(choices, dropout=0.1, token_dropout=0.2, learning_rate=2e-3)
+        choices = replace(choices, batch_size=min(64, 2 * batch_size))
     return _obeying(run, choices)
 
 
@@ -111,7 +115,7 @@ def _obeying(run: Run, choices: Choices) -> Choices:
     choices = replace(choices, **{name: value for name, value in settings.given().items() if hasattr(choices, name)})
     if not choices.bidirectional:
         settings.refuse(["merge"], "to an encoder with one direction")
-    return replace(choices, token_dropout=min(choices.token_dropout, choices.dropout))
+    return replace(choices, token_dropout=min(choices.token_dropout, 2 * choices.dropout))
 
 
 def architecture(

@@ -11,7 +11,8 @@ from recurra.settings import Settings
 
 # Below this much text, subwords are each seen too seldom for a language model to gain by them.
 _CHARACTERS_FOR_SUBWORDS = 3_000_000
-_CHARACTERS_A_SUBWORD, _FEWEST_SUBWORDS, _MOST_SUBWORDS = 150, 400, 6000
+# Even a little text needs room for whole words beside the bytes and its characters, or a decoder writes non-words.
+_CHARACTERS_A_SUBWORD, _FEWEST_SUBWORDS, _MOST_SUBWORDS = 150, 1500, 6000
 
 
 def usual_tokens(texts: Sequence[str], script: Script, *, language: bool) -> str:
