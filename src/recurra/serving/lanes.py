@@ -1,0 +1,92 @@
+"""Bounded queues in front of the model. Whatever gathers while it works becomes its next batch, so nobody waits for
+a batch to fill.
+"""
+
+import asyncio
+from collections.abc import Callable, Hashable
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from typing import Any
+
+from polars.exceptions import PanicException
+
+from recurra.serving.limits import overloaded
+
+# From the items of a batch to an answer for each.
+Work = Callable[[list[Any]], list[Any]]
+
+_LARGEST_BATCH = 20_000  # in the units of `size`
+
+
+@dataclass(frozen=True, eq=False)
+class _Job:
+    work: Work
+    item: Any
+    key: Hashable | None
+    size: int
+    answer: asyncio.Future[Any]
+
+
+class Lane:
+    """One thread and its queue, which only the event loop touches."""
+
+    def __init__(self, *, places: int, seconds: float) -> None:
+        self.requests = self.batches = 0
+        self._places, self._seconds = places, seconds
+        self._waiting: dict[_Job, asyncio.TimerHandle] = {}
+        self._thread = ThreadPoolExecutor(1, "recurra-lane")
+        self._draining: asyncio.Task[None] | None = None
+
+    async def submit(self, work: Work, item: Any, *, key: Hashable | None = None, size: int = 0) -> Any:
+        """The answer to `item`. Items with one `key` may be given to `work` together."""
+        if len(self._waiting) >= self._places:
+            raise overloaded()
+        loop = asyncio.get_running_loop()
+        job = _Job(work, item, key, size, loop.create_future())
+        self._waiting[job] = loop.call_later(self._seconds, self._give_up, job)
+        if self._draining is None or self._draining.done():
+            self._draining = loop.create_task(self._drain())
+        answer = await job.answer
+        if isinstance(answer, Exception):
+            raise answer
+        return answer
+
+    def _give_up(self, job: _Job) -> None:
+        del self._waiting[job]
+        _settle(job, overloaded())
+
+    async def _drain(self) -> None:
+        while self._waiting:
+            batch = self._take_batch()
+            self.requests, self.batches = self.requests + len(batch), self.batches + 1
+            items = [job.item for job in batch]
+            answers = await asyncio.get_running_loop().run_in_executor(self._thread, _isolating, batch[0].work, items)
+            for job, answer in zip(batch, answers, strict=True):
+                _settle(job, answer)
+
+    def _take_batch(self) -> list[_Job]:
+        oldest, *others = self._waiting
+        batch, size = [oldest], oldest.size
+        for job in others if oldest.key is not None else ():
+            if job.key == oldest.key and size + job.size <= _LARGEST_BATCH:
+                batch.append(job)
+                size += job.size
+        for job in batch:
+            self._waiting.pop(job).cancel()
+        return batch
+
+
+def _isolating(work: Work, items: list[Any]) -> list[Any]:
+    """A batch that fails is halved, until the failure is one item's own."""
+    try:
+        return work(items)
+    except (Exception, PanicException) as error:
+        if len(items) == 1:
+            return [error if isinstance(error, Exception) else RuntimeError(error)]
+    half = len(items) // 2
+    return _isolating(work, items[:half]) + _isolating(work, items[half:])
+
+
+def _settle(job: _Job, answer: Any) -> None:
+    if not job.answer.cancelled():
+        job.answer.set_result(answer)
