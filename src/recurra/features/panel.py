@@ -181,7 +181,7 @@ class SeriesLayout:
         inside[runs(panel.starts, panel.lengths)] = True
         treatment = "They are interpolated as history, and never learned from or scored."
         if len(lacking := np.flatnonzero(inside & (panel.rows < 0))):
-            first = f"{panel.clock.spell(panel.times[lacking[0]])} in {panel.describe(panel.series_of(lacking[0]))}"
+            first = f"{panel.clock.spell(panel.times[lacking[0]])} in {panel.describe(panel.series_of(lacking)[0])}"
             note(f"Gaps: {len(lacking):,} of {inside.sum():,} steps have no row, first {first}. {treatment}")
         for target, values in zip(self.targets, panel.values, strict=True):
             if len(blank := panel.rows[inside & (panel.rows >= 0) & np.isnan(values)]):

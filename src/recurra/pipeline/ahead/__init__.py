@@ -83,8 +83,8 @@ def _fit_best_framing(run: Run, dataset: Dataset) -> _Trial:
 
     def trial(framing: Framing) -> _Trial:
         started = now()
-        windows, judge = _training_windows(dataset, framing, dataset.cuts), _judge(dataset, framing, run.seed)
-        linear = fit_linear(windows, judge, run.seed)
+        windows, judge = _training_windows(dataset, framing, dataset.cuts), _judge(dataset, framing, run.split_seed)
+        linear = fit_linear(windows, judge, run.split_seed)
         return _Trial(windows, judge, linear, judge.error(judge.each(linear.model.forecast)), now() - started)
 
     def better(chosen: _Trial, framing: Framing) -> _Trial:
@@ -153,6 +153,7 @@ def _new_network(run: Run, forecaster: Forecaster) -> AheadNetwork:
         network = AheadNetwork(forecaster.architecture)
     if run.parent:
         network.load_state_dict(to_tensors(run.parent.engine.weights(), torch.device("cpu")))
+    run.alter(network, None)
     return network.to(run.device)
 
 
@@ -175,7 +176,7 @@ def _fit(
         module=network,
         batches=partial(Epoch, forecaster, windows, choices, run.seed, run.device),
         loss=AheadLoss(network, run.device),
-        validate=judge and partial(validate, judge),
+        validate=partial(validate, judge) if judge else None,
         regimen=recipe.regimen(run, choices),
         replayable=True,
         interruption=run.interruption,

@@ -27,11 +27,10 @@ class Judge:
         ]
         self._truth, units, *scaling = (np.concatenate(part) for part in zip(*parts, strict=True))
         self._scaling = Scaling(*scaling)
-        # A series that was flat until now has no deviation to speak of.
-        self._units = np.maximum(
-            units[:, None],
-            np.ptp(np.nan_to_num(self._truth - self._scaling.undo(0)), axis=1, keepdims=True) / 50 + 1e-30,
-        )
+        # A series that was flat until now has no deviation to speak of, and one that stays flat has nothing to judge.
+        level = np.nan_to_num(self._scaling.undo(np.zeros(1)))
+        units = np.maximum(units[:, None], np.abs(np.nan_to_num(self._truth - level)).max(axis=1, keepdims=True) / 50)
+        self._units = np.where(units > 1e-9 * np.abs(level), units, np.inf)
         self.values = int(np.count_nonzero(~np.isnan(self._truth)))
         # Forecasts that overlap in time err together, so the evidence is the number that fit side by side.
         side_by_side = ((panel.ends - firsts) / windows.framing.horizon).sum() * len(panel.values)

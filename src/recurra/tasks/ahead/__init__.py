@@ -56,7 +56,7 @@ class AheadTask(Task):
     seen: Seen
 
     @property
-    def architecture(self) -> AheadArchitecture:  # type: ignore[override]
+    def architecture(self) -> AheadArchitecture:
         return self.forecaster.architecture
 
     @property
