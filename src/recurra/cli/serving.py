@@ -8,7 +8,7 @@ from recurra import api
 from recurra.cli.commands import Device, Folder, app
 
 
-@app.command(sort_key=20)
+@app.command(sort_key=21)
 def serve(
     model: Folder,
     /,

@@ -1,6 +1,5 @@
 """The model's answers, as JSON."""
 
-import json
 import logging
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
@@ -10,6 +9,7 @@ from typing import Any
 
 from recurra.model import Model
 from recurra.notes import logger
+from recurra.serving.bodies import as_json
 from recurra.serving.media import as_files
 from recurra.serving.rows import Rows
 
@@ -31,7 +31,7 @@ def predictions(model: Model, options: dict[str, Any], requests: list[Rows]) -> 
         frame = type(frame)([column for column in frame if column.name not in media])
     lines = iter(frame.write_ndjson().encode().splitlines())
     counts = [len(request.values) for request in requests] if len(requests) > 1 else [len(frame)]
-    end = b'],"notes":%b}' % json.dumps(notes).encode() if notes else b"]}"
+    end = b'],"notes":%b}' % as_json(notes) if notes else b"]}"
     return [b'{"predictions":[' + b",".join(islice(lines, count)) + end for count in counts]
 
 
@@ -41,7 +41,7 @@ def explanations(model: Model, options: dict[str, Any], requests: list[Rows]) ->
     with _collected_notes() as notes, _readable(request.values, request.media) as rows:
         explanation = model.explain(rows, **options)
     answer = explanation.to_dict() | {"notes": [*explanation.remarks(), *notes]}
-    return [json.dumps(answer).encode()]
+    return [as_json(answer)]
 
 
 def _readable(values: list[dict[str, Any]], media: list[str]) -> AbstractContextManager[list[dict[str, Any]]]:

@@ -75,6 +75,11 @@ class Body:
         return f"It should look like: {json.dumps(self._example, ensure_ascii=False)}"
 
 
+def as_json(value: Any) -> bytes:
+    """Hangul stays readable. Half a character, which UTF-8 cannot hold, stays an escape."""
+    return json.dumps(value, ensure_ascii=False).encode(errors="backslashreplace")
+
+
 def in_request_terms(error: Exception) -> str:
     """A message that opens with a command line's `--all-probs` speaks of a request's `all_probs`."""
     if not str(error).startswith("--"):

@@ -1,7 +1,6 @@
 """What every request passes first: who may ask, and how many bytes the server takes in."""
 
 import asyncio
-import json
 from collections.abc import Collection
 from contextlib import suppress
 
@@ -10,6 +9,7 @@ from starlette.requests import ClientDisconnect
 from starlette.responses import Response
 from starlette.types import ASGIApp, Receive, Scope, Send
 
+from recurra.serving.bodies import as_json
 from recurra.serving.limits import Limits, Refusal, overloaded
 
 _BODIES_AT_ONCE = 10  # of the largest size
@@ -18,7 +18,7 @@ _SECONDS_TO_ARRIVE, _SECONDS_TO_LINGER = 60, 5
 
 def error_response(status: int, message: str) -> Response:
     headers = {"Retry-After": "1"} if status == 503 else None
-    return Response(json.dumps({"detail": message}), status, headers, "application/json")
+    return Response(as_json({"detail": message}), status, headers, "application/json")
 
 
 class _Upload:
