@@ -9,11 +9,13 @@ import importlib
 import os
 from typing import TYPE_CHECKING, Any
 
-from recurra.api import load, train
+from recurra.api import export, load, train
 from recurra.errors import DataError, ModelError, RecurraError, SettingsError
 
 if TYPE_CHECKING:
-    from recurra import nn
+    from recurra import analysis, nn
+    from recurra.analysis.comparing import compare
+    from recurra.analysis.recall import memory_test
     from recurra.estimators import Classifier, Regressor
     from recurra.model import Model
     from recurra.training.own import fit
@@ -26,8 +28,12 @@ __all__ = [
     "RecurraError",
     "Regressor",
     "SettingsError",
+    "analysis",
+    "compare",
+    "export",
     "fit",
     "load",
+    "memory_test",
     "nn",
     "train",
 ]
@@ -42,13 +48,15 @@ _ON_USE = {
     "Classifier": "recurra.estimators",
     "Regressor": "recurra.estimators",
     "Model": "recurra.model",
+    "compare": "recurra.analysis.comparing",
     "fit": "recurra.training.own",
+    "memory_test": "recurra.analysis.recall",
 }
 
 
 def __getattr__(name: str) -> Any:
-    if name == "nn":
-        return importlib.import_module("recurra.nn")
+    if name in ("analysis", "nn"):
+        return importlib.import_module(f"recurra.{name}")
     if name == "__version__":
         return importlib.import_module("importlib.metadata").version("recurra")
     if name in _ON_USE:

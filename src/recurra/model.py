@@ -1,6 +1,6 @@
 """A trained model."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -11,7 +11,7 @@ import polars as pl
 from recurra import folder
 from recurra.data.table import Table
 from recurra.engine import Engine
-from recurra.errors import DataError, SettingsError
+from recurra.errors import DataError, ModelError, SettingsError
 from recurra.features.text import Token
 from recurra.settings import READING_OPTIONS, Settings
 from recurra.stored import pack
@@ -19,6 +19,9 @@ from recurra.tasks.streams import Stream
 from recurra.tasks.task import Predicted, Task, make_way
 
 if TYPE_CHECKING:
+    from recurra.analysis.flow import Gradients
+    from recurra.analysis.states import States
+    from recurra.analysis.structure import Summary
     from recurra.explanation.results import Explanation
 
 # Of the options of `predict`, those that also act on a look at one input.
@@ -120,6 +123,65 @@ class Model:
         settings, question = self._looking(options), Question(target, label, step, by)
         return explain(self.task, self.engine, self._as_one(data, row), settings, row, question)
 
+    def states(self, data: Any, *, row: int | None = None, **options: Any) -> "States":
+        """Each recurrent layer's state and gates at each step of one input, which is given as to `explain`."""
+        from recurra.analysis.models import states_for
+        from recurra.explanation.examples import read_example
+
+        return states_for(
+            self, read_example(self.task, self.engine, self._as_one(data, row), self._looking(options), row)
+        )
+
+    def gradients(self, data: Any, **options: Any) -> "Gradients":
+        """How far back in time a gradient reaches on the first sequences of `data`, with a verdict."""
+        from recurra.analysis.models import SAMPLE_ROWS, gradients_of
+
+        settings = self._looking(options)
+        settings.refuse(["beam", "length_penalty"], "to gradients")
+        return gradients_of(self, self.task.sample(self._as_columns(data), settings, SAMPLE_ROWS))
+
+    def summary(self) -> "Summary":
+        """The layers, with their shapes, sizes and wiring."""
+        from recurra.analysis.models import summary_of
+
+        return summary_of(self)
+
+    def neighbors(self, word: str, count: int = 10, *, among: Any = None, **options: Any) -> pl.DataFrame:
+        """The nearest tokens by cosine similarity, or the nearest words of the data `among`."""
+        from recurra.analysis.embeddings import Embeddings
+
+        embeddings, settings = Embeddings(self), self._looking(options)
+        settings.allow_only(() if among is None else READING_OPTIONS, "to this search for neighbors")
+        words = None if among is None else embeddings.words_in(self._as_columns(among), settings)
+        return embeddings.nearest([word], count, words)[0]
+
+    def vector(self, word: str) -> np.ndarray:
+        """What the recurrent layers read for a token, or the mean of that over a word's pieces."""
+        from recurra.analysis.embeddings import Embeddings
+
+        return Embeddings(self).vectors([word])[0]
+
+    def similarity(self, words: Sequence[str]) -> pl.DataFrame:
+        """The cosine similarity of each pair, with a row and a column for each word."""
+        from recurra.analysis.embeddings import Embeddings
+
+        return Embeddings(self).similarity(words)
+
+    def report(
+        self,
+        data: Any = None,
+        out: str | Path | None = None,
+        *,
+        texts: Sequence[Any] = (),
+        title: str = "Model",
+        **options: Any,
+    ) -> Path:
+        """Write one offline page, by default `report.html`. `texts` are inputs to explain. Options: `evaluate`'s."""
+        from recurra.reporting.page import write_report
+
+        path, texts = None if out is None else Path(out).expanduser(), [texts] if isinstance(texts, str) else texts
+        return write_report(self, data, path, texts, title, self.settings("evaluate", options))
+
     def settings(self, command: str, options: Mapping[str, Any]) -> Settings:
         """The options of `predict` or `evaluate`, checked against what this model does."""
         settings = Settings.parse(options, command=command)
@@ -138,6 +200,13 @@ class Model:
     def __repr__(self) -> str:
         wiring = f"{list(self.inputs)} -> {self.task.architecture.name} -> {list(self.targets)}"
         return f"<recurra.Model {self.record['task']}: {wiring}>"
+
+    def _repr_html_(self) -> str | None:
+        """A notebook shows the summary, or for an export, which has none, the plain `repr`."""
+        try:
+            return self.summary()._repr_html_()
+        except ModelError:
+            return None
 
     def _predict_parts(self, data: Any, options: Mapping[str, Any]) -> Iterator[Predicted]:
         return self.task.predict(self._as_columns(data), self.engine, self.settings("predict", options))

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Any, Self
 
 from rich import box
+from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
@@ -43,6 +44,13 @@ class Grid:
     def _numeric(self) -> list[bool]:
         columns = range(len(self.header))
         return [not any(row[column] and isinstance(row[column], str) for row in self.rows) for column in columns]
+
+
+def print_grids(console: Console, grids: Sequence[Grid]) -> None:
+    for grid in grids:
+        if grid.title:
+            console.print(plain(grid.title), style="bold")
+        console.print(grid.for_terminal(), "")
 
 
 def plain(text: str) -> Text:

@@ -12,7 +12,7 @@ import numpy as np
 from rich.console import Console
 
 from recurra.charts.figures import check_chart_file, inline_svg, save_chart
-from recurra.charts.grids import Grid, plain
+from recurra.charts.grids import Grid, plain, print_grids
 from recurra.errors import RecurraError
 
 if TYPE_CHECKING:
@@ -63,13 +63,6 @@ class View(ABC):
         except RecurraError as missing:
             parts.append(f"<p>{html.escape(str(missing))}</p>")
         return "".join(parts)
-
-
-def print_grids(console: Console, grids: list[Grid]) -> None:
-    for grid in grids:
-        if grid.title:
-            console.print(plain(grid.title), style="bold")
-        console.print(grid.for_terminal(), "")
 
 
 def as_json(value: Any) -> Any:

@@ -12,6 +12,7 @@ from recurra.explanation.results import Explanation, Part, Question, log_odds, p
 from recurra.explanation.spans import Span, choose_spans, stretches, without
 from recurra.features.corpus import normalize
 from recurra.features.numbers import Number
+from recurra.features.schema import Texts
 from recurra.features.series import SeriesInput
 from recurra.tasks.readout import Predictions, Target
 from recurra.tasks.whole import WholeTask, by_target, run_in_batches
@@ -95,6 +96,13 @@ class Reading:
         return Explanation(**named, score=float(self.scores[0]), texts=texts, parts=parts, step=step)
 
 
+def predict_encoded(task: WholeTask, engine: Engine, encoded: Encoded, texts: Texts) -> list[Predictions]:
+    """For each target, what `predict` would give before rounding, with the linear model and the calibration."""
+    encoded = (encoded | task.linear_inputs.encode(texts, encoded)).cut(task.architecture.max_length)[0]
+    raws = by_target(task.fields, run_in_batches(engine, encoded))
+    return [target.model.apply(target.field, raw) for target, raw in zip(task.targets, raws, strict=True)]
+
+
 def _cuts_of_frames(task: WholeTask, example: Example) -> Iterator[_Cut]:
     for index, frames in enumerate(task.inputs.frames):
         array, columns = f"frames{index}", ", ".join(frames.columns)
@@ -120,7 +128,6 @@ def _side_by_side(fields: list) -> list[slice]:
 
 
 def _predict(task: WholeTask, engine: Engine, example: Example, variants: list[_Variant], place: int) -> Predictions:
-    """As `predict` would, with the linear model and the calibration."""
     encoded, texts = example.encoded.take(np.zeros(len(variants), np.int64)), {}
     for index, (column, text) in enumerate(example.texts.items()):
         assert task.inputs.text is not None
@@ -129,6 +136,4 @@ def _predict(task: WholeTask, engine: Engine, example: Example, variants: list[_
     for row, variant in enumerate(variants):
         if variant.array:
             encoded.ragged(variant.array)[row][variant.blanked] = 0
-    encoded = (encoded | task.linear_inputs.encode(texts, encoded)).cut(task.architecture.max_length)[0]
-    target = task.targets[place]
-    return target.model.apply(target.field, by_target(task.fields, run_in_batches(engine, encoded))[place])
+    return predict_encoded(task, engine, encoded, texts)[place]

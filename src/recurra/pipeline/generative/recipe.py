@@ -103,7 +103,9 @@ def _rounded(size: float, least: int, most: int) -> int:
 def _obeying(run: Run, choices: Choices) -> Choices:
     settings = run.settings
     if settings.recipe == "plain":
-        plain: dict[str, Any] = dict.fromkeys(("dropout", "recurrent_dropout", "smoothing", "clip", "weight_decay"), 0.0)
+        plain: dict[str, Any] = dict.fromkeys(
+            ("dropout", "recurrent_dropout", "smoothing", "clip", "weight_decay"), 0.0
+        )
         plain |= dict.fromkeys(("attention", "bidirectional", "refit"), False)
         choices = replace(choices, cell="lstm", layers=1, patience=0, learning_rate=1e-3, **plain)
     elif settings.hidden_size:
