@@ -38,7 +38,7 @@ class TrendInput:
     @classmethod
     def fit(cls, steps: Steps, kinds: dict[str, str], *, plain: bool) -> Self:
         """A `plain` input has no trends."""
-        spans = [] if plain else [span for span in SPANS if span <= np.median(steps.lengths)]
+        spans = [] if plain else [span for span in SPANS if span <= 2 * np.median(steps.lengths)]
         spans = spans[: _MOST_VALUES // (len(steps.table) * len(kinds))]
         numbers = list(kinds.values()).count("number")
         unscaled = cls(fit_channels(steps.table, kinds), spans, np.ones(len(spans) * numbers, np.float32))

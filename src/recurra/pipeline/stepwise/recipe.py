@@ -8,6 +8,8 @@ import numpy as np
 
 from recurra.data.steps import Steps
 from recurra.errors import SettingsError
+from recurra.features.numbers import Number
+from recurra.features.schema import Field
 from recurra.features.tokens import Tokens
 from recurra.kernels import has_bfloat16_products
 from recurra.pipeline.run import Run
@@ -109,11 +111,10 @@ def for_text(run: Run, tokens: Tokens, *, in_time: bool, entities: bool) -> Choi
     return _settled(run, choices)
 
 
-def for_series(run: Run, steps: Steps) -> Choices:
+def for_series(run: Run, steps: Steps, fields: list[Field]) -> Choices:
     rows, window = len(steps.table), max(64, 2 * (run.settings.ahead or 0))
     batch_rows = np.clip(6 * math.sqrt(rows), 128, 8192)
     choices = Choices(
-        cell="gru",
         hidden_size=64,
         embedding_size=64,
         dropout=0.1,
@@ -127,7 +128,22 @@ def for_series(run: Run, steps: Steps) -> Choices:
         blend=True,
         refit=rows < _FEW_ROWS,
     )
+    if all(_changes_slowly(field, steps) for field in fields):
+        # Few of its rows say anything new, so it is easily learned by heart; and noise averages out over its steps.
+        choices = replace(choices, noise=0.5, level_noise=0.2)
     return _settled(run, choices)
+
+
+def _changes_slowly(field: Field, steps: Steps) -> bool:
+    truth = field.truth(steps.table)
+    values = truth.values[truth.known]
+    if len(values) < 2:
+        return False
+
+    def apart(others: np.ndarray) -> float:
+        return float(np.mean((values - others) ** 2 if isinstance(field, Number) else values != others))
+
+    return apart(np.roll(values, 1)) < 0.05 * apart(np.random.default_rng(0).permutation(values))
 
 
 def _settled(run: Run, choices: Choices) -> Choices:

@@ -39,7 +39,7 @@ class SeriesLearner(Learner):
         if run.pretrained:
             raise SettingsError("A tagger of series cannot start from a `language` model. Leave out --init-from.")
         self._examples, self._ahead = examples, settings.ahead or 0
-        self.choices = recipe.for_series(run, examples.train)
+        self.choices = recipe.for_series(run, examples.train, examples.fields)
         if self._ahead and self.choices.bidirectional:
             raise SettingsError("--ahead cannot go with --bidirectional, which reads the rows that it is to warn of.")
         plain = settings.recipe == "plain"
