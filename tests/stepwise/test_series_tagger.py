@@ -76,6 +76,7 @@ def test_rows_out_of_order_come_back_in_their_own(tagger):
     data = machines(2, seed=1)
     order = np.random.default_rng(0).permutation(len(data))
     np.testing.assert_allclose(tagger.predict(data[order])["wear_pred"], tagger.predict(data)["wear_pred"][order], 1e-6)
+    assert [len(tagger.predict(data[:rows])) for rows in (0, 1)] == [0, 1]
     with pytest.raises(DataError, match="row 241 repeats the time '0' of row 1 in unit 'u0'"):
         tagger.predict(data.vstack(data[:1]))
 
@@ -138,18 +139,22 @@ def test_a_messy_log_trains_and_what_was_done_is_said(capsys):
     )
     model = recurra.train("tag", data.reverse(), **BRIEF | {"quiet": False})
     said = capsys.readouterr().err
-    for part in ("not in order of 't'", "1 rows come after a gap", "3 missing values in 'heat'", "'still'", "'copy'"):
+    for part in ("not in order of 't'", "Gaps in time: 1,", "3 missing values in 'heat'", "'still'", "'copy'"):
         assert part in said
     assert list(model.inputs) == ["shake", "heat", "mode"]
     forwards, backwards = (model.predict(rows)["label_prob"] for rows in (data, data.reverse()))
     assert forwards.is_finite().all() and forwards.equals(backwards.reverse())
 
 
-def test_arrays_get_a_list_for_each_case():
+def test_arrays_get_a_list_for_each_case(monkeypatch):
     x = np.random.default_rng(0).normal(size=(40, 80, 2))
     y = (np.roll(x[..., 0], -1, axis=1) > 0).astype(int)
     model = recurra.train("tag", (x, y), bidirectional=True, window=32, **OPTIONS | {"epochs": 8})
     assert (np.array(model.predict(x)["label_pred"].to_list()) == y).mean() > 0.9
+    long = x.reshape(1, -1, 2)
+    whole = model.predict(long)["label_prob"][0]
+    monkeypatch.setattr(running, "_BATCH_STEPS", 700)
+    np.testing.assert_allclose(model.predict(long)["label_prob"][0], whole, atol=1e-4)
 
 
 def test_it_goes_on_from_an_earlier_tagger(folder):

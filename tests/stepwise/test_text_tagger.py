@@ -70,6 +70,8 @@ def test_raw_text_gives_spans_of_the_text_as_given(tagger):
     ]
     decomposed = unicodedata.normalize("NFD", "오늘 김철수 영화")
     assert entities(tagger, decomposed) == [(decomposed[6:14], "PER", 6, 14)]
+    assert tagger.predict([{"tokens": "a.b Kim", "label": "O O"}])["label_pred"][0].len() == 2
+    assert tagger.predict([]).is_empty()
     assert tagger.predict(["", "Bob"])["tokens"].to_list() == [[], ["Bob"]]
     assert [token[1:] for token in tagger.tokenize("Bob.")] == [(0, 3), (3, 4)]
 
@@ -103,6 +105,7 @@ def test_every_form_of_table_trains_the_same_model(folder, tmp_path):
         ((frame["tokens"].to_list(), frame["label"].to_list()), {}),
         (frame.select(pl.all().list.join(" ")), {}),
         (tmp_path / "printed.csv", {}),
+        (as_printed.select(pl.all().str.replace_all("', '", "'\n '")), {}),
         (long, {"group": "sentence"}),
     ]
     expected = recurra.train("tag", folder / "train.conll", **BRIEF).predict([["Kim", "was"]])["label_prob"]
@@ -110,6 +113,8 @@ def test_every_form_of_table_trains_the_same_model(folder, tmp_path):
         model = recurra.train("tag", data, **BRIEF, **options)
         assert model.predict(["Kim was"])["label_prob"].equals(expected)
     assert model.predict(long)["label_pred"].equals(model.predict(frame)["label_pred"].explode())
+    with pytest.raises(DataError, match="no column 'sentence'"):
+        model.predict(long.drop("label").rename({"sentence": "number"}))
     with pytest.raises(SettingsError, match="Set --group to the column"):
         recurra.train("tag", long, **BRIEF)
 

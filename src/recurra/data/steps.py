@@ -120,4 +120,4 @@ def _note_gaps(table: Table, steps: pl.DataFrame) -> None:
     spacing = np.diff(steps["time"].to_physical().cast(pl.Float64).to_numpy())
     if within.any() and len(gaps := np.flatnonzero(within & (spacing > _GAP * np.median(spacing[within])))):
         first = table.locate(steps["row"][int(gaps[0]) + 1])
-        note(f"{len(gaps):,} rows come after a gap in time, the first at {first}. No rows are filled in.")
+        note(f"Gaps in time: {len(gaps):,}, the first before {first}. No rows are filled in.")

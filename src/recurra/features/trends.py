@@ -83,11 +83,15 @@ class TrendInput:
 
     def encode_next(self, row: Mapping[str, Any], memory: Memory) -> np.ndarray:
         """The frame that `encode` gives a row after those that left this `memory`, which is updated."""
-        blocks, numbers = [], []
+        blocks: list[Any] = []
+        numbers = []
         for channel in self.channels:
             value = row[channel.column]
             if isinstance(channel, Label):
-                blocks.append(channel.entries(read_table({channel.column: [value]})).dense()[0])
+                if str(value) in channel.classes:
+                    blocks.append([name == str(value) for name in channel.classes])
+                else:
+                    blocks.append(channel.entries(read_table({channel.column: [value]})).dense()[0])
                 continue
             if isinstance(value, Real) and not math.isinf(value):
                 numbers.append((float(value) - channel.mean) / channel.scale)

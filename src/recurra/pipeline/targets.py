@@ -42,6 +42,16 @@ def rows_with_a_target(table: Table, fields: list[Field]) -> Table:
     return table.take(np.flatnonzero(usable))
 
 
+def choose_metrics(fields: list[Field], asked: str | None, for_flags: str | None = None) -> list[str]:
+    """Each target's main score. `for_flags` replaces the default for a target of two classes."""
+    if asked and not any(asked in field.metric_names for field in fields):
+        possible = dict.fromkeys(name for field in fields for name in field.metric_names)
+        raise SettingsError(f"--metric {asked} does not apply to these targets. Choose one of: {', '.join(possible)}.")
+    return [
+        next(m for m in (asked, for_flags, field.default_metric) if m and m in field.metric_names) for field in fields
+    ]
+
+
 def describe(field: Field) -> str:
     if isinstance(field, Number):
         return f"{field.column!r} (number)"

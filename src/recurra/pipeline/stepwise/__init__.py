@@ -11,6 +11,7 @@ from recurra.engines.pytorch import TorchEngine, round_tables
 from recurra.model import Model
 from recurra.networks.stepwise import StepwiseNetwork
 from recurra.notes import note, quietly
+from recurra.pipeline.refit import is_sound, plan_refit, refuse_with_valid, starts_refit
 from recurra.pipeline.run import Run, Trained
 from recurra.pipeline.stepwise import recipe
 from recurra.pipeline.stepwise.batches import Head, StepLoss, batches_of, with_targets
@@ -24,13 +25,10 @@ from recurra.training.devices import own_random_numbers
 from recurra.training.state import State
 from recurra.training.trainer import Trainer
 
-_SHARE_BEFORE_REFIT, _LEAST_SHARE_OF_STEPS = 0.46, 0.8
-
 
 def train(run: Run, data: Any, valid_data: Any) -> Trained:
     recipe.check_options(run)
-    if valid_data is not None and run.settings.refit:
-        run.settings.refuse(["refit"], "with --valid, since every training row is used already")
+    refuse_with_valid(run, valid_data)
     examples = prepare(run, data, valid_data)
     kind = TextLearner if examples.is_text else SeriesLearner
     started = now()
@@ -41,35 +39,22 @@ def train(run: Run, data: Any, valid_data: Any) -> Trained:
     if run.writer and not run.settings.resume:
         run.writer.clear_resume_state()
 
-    deadline = run.training_deadline
-    # By default a second training is only worth it when the first is not left short of time.
-    refit = (
-        examples.everything is not None and choices.refit and (run.settings.refit or deadline.left > 8 * preparation)
-    )
-    first_deadline = deadline.earlier(preparation).share(_SHARE_BEFORE_REFIT) if refit else deadline
+    refit, first_deadline = plan_refit(run, examples.everything is not None and choices.refit, preparation)
     state = _train_network(run, choices, learner, network, valid, first_deadline)
     targets, reports = learner.calibrate(run_steps(TorchEngine(network), valid, network.architecture))
     if state.out_of_time:
         note(f"The time limit left room for {state.step:,} steps, which ended in epoch {state.epoch}.")
     facts = {"rows": len(examples.train.table), "epochs": state.epoch, "best_epoch": state.best_epoch, "refit": False}
 
-    if refit and examples.everything and state.best_epoch and run.interruption.signal_number is None:
-        rows = len(examples.everything.table)
-        note(
-            f"Training again on all {rows:,} {'tokens' if examples.is_text else 'rows'}, for {state.best_epoch} epochs."
-        )
+    if refit and examples.everything and starts_refit(run, state, rows := len(examples.everything.table)):
         with quietly(True):
             again = kind(run, examples, examples.everything)
             second = _new_network(run, again)
             ended = _train_network(
-                run, replace(choices, epochs=state.best_epoch, patience=0), again, second, None, deadline
+                run, replace(choices, epochs=state.best_epoch, patience=0), again, second, None, run.training_deadline
             )
-        # Nothing validates the second network, so it must have run as planned, and nearly as long as the first.
-        sound = ended.finished and ended.best_epoch == ended.epoch
-        if sound and ended.step >= _LEAST_SHARE_OF_STEPS * state.history[state.best_epoch - 1]["step"]:
+        if is_sound(state, ended):
             learner, network, facts = again, second, facts | {"rows": rows, "refit": True}
-        else:
-            note("The second training did not run its course, so the validated model is kept.")
 
     validation = {"rows": int(examples.scored.sum()), "targets": reports}
     return Trained(learner.task(targets, network), TorchEngine(network), state.history, validation, facts)

@@ -58,7 +58,7 @@ def _holds_sentences(table: Table, name: str, target: str) -> bool:
     if table.frame[name].dtype not in (pl.String, pl.List(pl.String)) or is_numeric(table, name):
         return False
     if as_lists(table.frame[target]) is not None:
-        return True
+        return not is_numeric(Table(split_cells(table.frame[name]).to_frame(), ""), name)
     # Tags between spaces: as many as the text has words, or characters.
     tags, cells = split_cells(table.frame[target]).list.len(), table.frame[name]
     counts = [split_cells(cells).list.len(), *([cells.str.len_chars()] if cells.dtype == pl.String else [])]

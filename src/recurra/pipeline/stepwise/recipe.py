@@ -25,11 +25,12 @@ _FIXED_BY_A_PARENT = (*_SHAPE_OPTIONS, "vocab_size", "vectors", "recipe", "input
 # Steps, over all epochs, that keep training to about a minute on two cores.
 _TOKENS_TO_SPEND, _ROWS_TO_SPEND = 2_500_000, 1_200_000
 _FEW_TOKENS, _FEW_ROWS = 100_000, 100_000
+_SPELLER_SIZE = 64
 
 
 @dataclass(frozen=True, kw_only=True)
 class Choices:
-    """Fields that are named like an option take that option's value."""
+    """The defaults are the plain recipe's. Fields that are named like an option take that option's value."""
 
     cell: Any = "lstm"
     hidden_size: int = 128
@@ -37,7 +38,6 @@ class Choices:
     embedding_size: int = 128
     bidirectional: bool = False
     merge: Any = "concat"
-    speller_size: int = 64
     dropout: float = 0.0
     recurrent_dropout: float = 0.0
     token_dropout: float = 0.0
@@ -164,7 +164,7 @@ def _settled(run: Run, choices: Choices) -> Choices:
 
 def architecture(choices: Choices, **sizes: Any) -> StepwiseArchitecture:
     shared = {name: value for name, value in vars(choices).items() if name in StepwiseArchitecture.__dataclass_fields__}
-    return StepwiseArchitecture(**shared, **sizes)
+    return StepwiseArchitecture(**shared, **sizes, speller_size=min(_SPELLER_SIZE, choices.hidden_size))
 
 
 def regimen(run: Run, choices: Choices) -> Regimen:

@@ -21,6 +21,7 @@ from recurra.pipeline.stepwise import recipe
 from recurra.pipeline.stepwise.batches import Head
 from recurra.pipeline.stepwise.examples import Examples
 from recurra.pipeline.stepwise.learner import Learner
+from recurra.pipeline.targets import choose_metrics
 from recurra.scoring.linear import fit_linear
 from recurra.scoring.metrics import LOWER_IS_BETTER
 from recurra.tasks.readout import Readout, Target, calibrated_loss
@@ -49,7 +50,7 @@ class SeriesLearner(Learner):
         scaled = {field.column: field for field in (parent.fields if parent else ()) if isinstance(field, Number)}
         self._fields = [scaled.get(f.column, f) if isinstance(f, Number) else f for f in examples.fields]
         check_threshold(self._fields, settings.threshold)
-        self._metrics = _choose_metrics(self._fields, settings.metric)
+        self._metrics = choose_metrics(self._fields, settings.metric, for_flags="f1")
         self.encoded = self.encode(steps)
         self.truths = [truth_ahead(field, steps, self._ahead) for field in self._fields]
         self._valid_truths = [truth_ahead(f, examples.valid, self._ahead)[examples.scored] for f in self._fields]
@@ -122,11 +123,3 @@ class SeriesLearner(Learner):
                     f"{steps.table.source}: {field.column!r} never changes in the rows that come before those held "
                     "out for validation. Add more data, or give other rows as --valid."
                 )
-
-
-def _choose_metrics(fields: list[Field], asked: str | None) -> list[str]:
-    if asked and not any(asked in field.metric_names for field in fields):
-        possible = dict.fromkeys(name for field in fields for name in field.metric_names)
-        raise SettingsError(f"--metric {asked} does not apply to these targets. Choose one of: {', '.join(possible)}.")
-    usual = ["f1" if field.loss == "binary" else field.default_metric for field in fields]
-    return [asked if asked and asked in f.metric_names else metric for f, metric in zip(fields, usual, strict=True)]

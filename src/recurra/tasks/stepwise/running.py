@@ -11,6 +11,7 @@ from recurra.sequences import Ragged, runs
 from recurra.tasks.stepwise.architecture import StepwiseArchitecture
 
 _BATCH_ROWS, _BATCH_STEPS = 256, 8192
+_OVERLAP = 512
 
 
 def steps_of(encoded: Encoded) -> Ragged:
@@ -25,10 +26,10 @@ def run_steps(engine: Engine, encoded: Encoded, architecture: StepwiseArchitectu
     flat = {name: np.zeros((len(steps.values), architecture.output_width), np.float32) for name in names}
     for rows in sorted_batches(steps.lengths, np.flatnonzero(steps.lengths), _BATCH_ROWS, _BATCH_STEPS):
         batch, lengths = encoded.batch(rows), steps.lengths[rows]
-        if lengths[0] <= _BATCH_STEPS or architecture.bidirectional:
+        if lengths[0] <= _BATCH_STEPS:
             outputs = engine.run(batch)
         else:
-            parts = list(_in_parts(engine, batch, lengths[0]))
+            parts = list(_in_parts(engine, batch, lengths[0], causal=not architecture.bidirectional))
             outputs = {name: np.concatenate([part[name] for part in parts], axis=1) for name in names}
         places, real = runs(steps.offsets[rows], lengths), np.arange(lengths.max()) < lengths[:, None]
         for name in names:
@@ -36,15 +37,21 @@ def run_steps(engine: Engine, encoded: Encoded, architecture: StepwiseArchitectu
     return flat
 
 
-def _in_parts(engine: Engine, batch: Arrays, length: int) -> Iterator[Arrays]:
-    """One long sequence with its state carried on, so that the network's memory stays bounded."""
-    state = engine.start(batch)
+def _in_parts(engine: Engine, batch: Arrays, length: int, *, causal: bool) -> Iterator[Arrays]:
+    """One long sequence in bounded memory: with its state carried on, or else in parts that overlap."""
+
+    def part(start: int, end: int) -> Arrays:
+        steps = np.array([min(end, length) - start])
+        return {name: values[:, start:end] if values.ndim > 1 else steps for name, values in batch.items()}
+
+    state = engine.start(batch) if causal else None
     for start in range(0, length, _BATCH_STEPS):
-        part = {
-            name: values[:, start : start + _BATCH_STEPS] if values.ndim > 1 else (values - start).clip(0, _BATCH_STEPS)
-            for name, values in batch.items()
-        }
-        outputs, state = engine.step(part, state)
+        if causal:
+            outputs, state = engine.step(part(start, start + _BATCH_STEPS), state)
+        else:
+            before = min(start, _OVERLAP)
+            outputs = engine.run(part(start - before, start + _BATCH_STEPS + _OVERLAP))
+            outputs = {name: values[:, before : before + _BATCH_STEPS] for name, values in outputs.items()}
         yield outputs
 
 

@@ -2,6 +2,7 @@
 
 import ast
 import json
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -15,6 +16,8 @@ from recurra.data.text import series_text
 from recurra.features.splitting import Span, Splitter
 
 _TEXT_NAMES = (*TOKEN_NAMES, "text", "sentence", "문장")
+_ITEM = r"""'(?:[^'\\]|\\.)*+'|"(?:[^"\\]|\\.)*+"|[-\d][-+\d.e]*+|None|null|[Tt]rue|[Ff]alse"""
+_PRINTED_LIST = re.compile(rf"\[\s*+(?:(?:{_ITEM})[,\s]*+)*+\]")
 
 
 @dataclass(frozen=True)
@@ -39,23 +42,25 @@ def named_lists(data: Any) -> Any:
 
 
 def as_lists(cells: pl.Series) -> pl.Series | None:
-    """A column of lists, also where a CSV file holds them as JSON or as Python prints them."""
+    """A column of lists, also where a CSV file holds them as JSON, or as Python or NumPy prints them."""
     if cells.dtype == pl.List:
         return cells
     if cells.dtype != pl.String or not cells.count() or not cells.str.contains(r"(?s)^\[.*\]$").all():
         return None
     try:
         lists = [None if cell is None else _parse_list(cell) for cell in cells]
-    except (ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
+    except (ValueError, SyntaxError):
         return None
     return pl.Series(cells.name, lists, pl.List(pl.String))
 
 
 def _parse_list(cell: str) -> list[str | None]:
+    if not _PRINTED_LIST.fullmatch(cell):
+        raise ValueError(cell)
     try:
         items = json.loads(cell)
     except ValueError:
-        items = ast.literal_eval(cell)
+        items = [ast.literal_eval(item) for item in re.findall(_ITEM, cell)]
     return [None if item is None else str(item) for item in items]
 
 
@@ -106,6 +111,14 @@ def tagged_steps(table: Table, column: str, targets: dict[str, str], group: str 
 
 def is_long(table: Table, tokens: str, group: str | None) -> bool:
     return group is not None and table.find(group) is not None and table.frame[tokens].dtype != pl.List
+
+
+def is_split(table: Table, tokens: str, targets: Sequence[str]) -> bool:
+    """Whether a column holds lists of tokens, or tokens between spaces beside a tag for each."""
+    if as_lists(table.frame[tokens]) is not None:
+        return True
+    counts = [split_cells(table.frame[name]).list.len() for name in (tokens, *targets)]
+    return len(counts) > 1 and counts[0].equals(counts[1])
 
 
 def raw_sentences(table: Table, own: str, column: str, splitter: Splitter) -> Sentences:

@@ -26,6 +26,7 @@ from recurra.stored import stored
 from recurra.tasks.readout import Predictions, Target
 from recurra.tasks.stepwise.architecture import StepwiseArchitecture
 from recurra.tasks.stepwise.running import require_causal, run_steps
+from recurra.tasks.stepwise.sentences import as_lists
 from recurra.tasks.streams import Stream
 from recurra.tasks.task import Predicted, Task
 from recurra.tasks.whole import by_target, check_threshold, note_unusable_rows
@@ -142,7 +143,7 @@ class SeriesStream(Stream):
 
     def _named(self, x: Any) -> Mapping[str, Any]:
         if hasattr(x, "keys"):
-            keys = list(x.keys())
+            keys = [key for key in x.keys() if isinstance(key, str)]  # noqa: SIM118 (a pandas row iterates over values)
             found = {name: find_name(name, keys) for name in self._columns}
             if missing := [name for name, own in found.items() if own is None]:
                 raise DataError(f"This step has no {listing(missing)}. Give every input; None is a missing value.")
@@ -174,6 +175,8 @@ def named_steps(data: Any) -> Any:
 def series_steps(table: Table, columns: Sequence[str], group: str | None, time: str | None) -> Steps:
     """From a long table, or from one whose `columns` hold a list for each sequence."""
     columns = list(dict.fromkeys(columns))
+    if parsed := [cells for name in columns if (cells := as_lists(table.frame[name])) is not None]:
+        table = replace(table, frame=table.frame.with_columns(parsed))
     if lists := [name for name in columns if table.frame[name].dtype == pl.List]:
         return Steps.from_lists(table, list(dict.fromkeys([*lists, *columns])))
     if len(table) < 2:

@@ -29,10 +29,10 @@ from recurra.tasks.stepwise.architecture import StepwiseArchitecture
 from recurra.tasks.stepwise.running import require_causal, run_steps
 from recurra.tasks.stepwise.sentences import (
     Sentences,
-    as_lists,
     find_targets,
     find_tokens,
     is_long,
+    is_split,
     named_lists,
     raw_sentences,
     tagged_steps,
@@ -135,8 +135,10 @@ class TextTagger(Task):
 
     def sentences(self, table: Table) -> Sentences:
         column, own = self.inputs.column, find_tokens(table, self.inputs.column)
-        if is_long(table, own, self.group) or as_lists(table.frame[own]) is not None:
+        if is_long(table, own, self.group) or is_split(table, own, list(find_targets(table, list(self.target_kinds)))):
             return Sentences(table, tagged_steps(table, column, {}, self.group, self.time))
+        if self.group and own == column and table.frame.width > 1:
+            table.column(self.group, "which names each sentence")
         if table.frame.columns == [column] and column != "text":
             table, own = table.rename({column: "text"}), "text"
         return raw_sentences(table, own, column, self.inputs.splitter)
