@@ -123,3 +123,4 @@ def test_events_and_alarms_are_runs_within_a_sequence():
     # Moved three steps early, the event starts at step 4, so an alarm at step 3 is still a warning.
     assert scores(".x......", "...x....", ahead=3) == (1, 1, 0)
     assert scores(".x......", "....x...", ahead=3) == (1, 0, 1)
+    assert scores(".xxxxx..", "....x...", ahead=3) == (1, 0, 0)

@@ -87,7 +87,7 @@ def _items(table: Table, name: str, first: str, lengths: np.ndarray, owners: np.
         row = int(wrong[0])
         raise DataError(
             f"{table.locate(row)} has {lengths[row]} values in {first!r} and {sizes[row]} in {name!r}. "
-            "Give one for each step."
+            "Give one for each step" + ", or use `classify` for one a row" * int(sizes.max() == 1) + "."
         )
     items = cells.explode(empty_as_null=False, keep_nulls=False)
     # A row with no list is blank at every step.

@@ -9,17 +9,17 @@ from recurra.sequences import runs
 def event_scores(flags: np.ndarray, alarms: np.ndarray, firsts: np.ndarray, ahead: int) -> Scores:
     """An event is a run of `flags`, and an alarm a run of `alarms`; `firsts` flags each sequence's first step.
 
-    The flags are already moved `ahead` steps earlier. An alarm still warns of an event until that really starts.
+    The flags are already moved `ahead` steps earlier. Then only an alarm before an event really starts catches it.
     """
     starts, ends = _runs_of(flags, firsts)
     sequence_ends = np.append(np.flatnonzero(firsts), len(flags))
     limits = sequence_ends[np.searchsorted(sequence_ends, starts, side="right")]
-    ends = np.minimum(np.maximum(ends, starts + ahead), limits)
+    deadlines = np.minimum(starts + ahead, limits) if ahead else ends
     wanted = np.zeros(len(flags), bool)
-    wanted[runs(starts, ends - starts)] = True
+    wanted[runs(starts, np.maximum(ends, deadlines) - starts)] = True
     return {
         "events": len(starts),
-        "events_caught": int(_any_within(alarms, starts, ends).sum()),
+        "events_caught": int(_any_within(alarms, starts, deadlines).sum()),
         "false_alarms": int((~_any_within(wanted, *_runs_of(alarms, firsts))).sum()),
     }
 
