@@ -2,6 +2,8 @@
 
 import os
 import time
+from collections.abc import Callable
+from functools import partial
 from importlib import import_module
 from importlib.util import find_spec
 from pathlib import Path
@@ -64,13 +66,13 @@ def load(path: str | Path, *, device: str = "cpu") -> "Model":
     from recurra.model import Model
     from recurra.stored import unpack
 
+    make_engine = _engine_maker(path, contents, device)
     with folder.reading(path, folder.CONFIG):
         shape = PRESETS[contents.config["task"]].shape
         import_module(f"recurra.tasks.{shape}")  # which registers what it stores
         task = unpack(contents.config["model"], contents.features)
-        engine = _engine(path, contents, shape, task.architecture, device)
         record = {key: value for key, value in contents.config.items() if key not in ("model", "graphs")}
-        return Model(task, engine, record, contents.history)
+        return Model(task, make_engine(shape, task.architecture), record, contents.history)
 
 
 def export(model: "Model | str | Path", out: str | Path, *, overwrite: bool = False) -> "Model":
@@ -91,18 +93,19 @@ def export(model: "Model | str | Path", out: str | Path, *, overwrite: bool = Fa
     return load(out)
 
 
-def _engine(path: Path, contents: "Contents", shape: str, architecture: Any, device: str) -> "Engine":
+def _engine_maker(path: Path, contents: "Contents", device: str) -> Callable[[str, Any], "Engine"]:
+    """From a shape and its architecture to the engine. What is wrong with the machine is said now."""
     if contents.graphs:
         from recurra.engines.onnx_runtime import OnnxEngine
 
         if device not in ("cpu", "auto"):
             raise SettingsError(f"{path} is an export, which runs on the CPU. Leave out --device {device}.")
-        return OnnxEngine(contents, path)
+        return lambda shape, architecture: OnnxEngine(contents, path)
     _require_torch(f"{path} is a trained model, not an export. Running it")
     from recurra.engines.pytorch import TorchEngine
     from recurra.training.devices import choose_device
 
-    return TorchEngine.load(shape, architecture, contents.weights, choose_device(device))
+    return partial(TorchEngine.load, weights=contents.weights, device=choose_device(device))
 
 
 def _require_torch(purpose: str) -> None:
