@@ -65,7 +65,7 @@ class Settings:
     )
     device: str | None = _option("Run", "A PyTorch device, such as cpu or cuda. Default: auto.")
     threads: int | None = _option("Run", "Processor threads. Default: PyTorch's.", least=1, most=1024)
-    precision: Precision | None = _option("Run", "Arithmetic while training. Default: float32.")
+    precision: Precision | None = _option("Run", "Arithmetic while training.")
     quiet: bool | None = _option("Run", "Print no notes and no progress.")
 
     time_limit: float | None = _option("Training", "Seconds for the whole run, less the one-time compile.", least=0.1)
@@ -86,7 +86,7 @@ class Settings:
     bidirectional: bool | None = _option("Network", "Read each sequence in both directions.")
     merge: Merge | None = _option("Network", "How the two directions are joined. Default: concat.")
     pooling: Pooling | None = _option("Network", "How a sequence's steps become one vector.")
-    max_length: int | None = _option("Network", "Cut sequences after this many steps. Default: no cut.", least=1)
+    max_length: int | None = _option("Network", "Cut longer sequences, or leave out longer pairs.", least=1)
 
     tokens: Tokens | None = _option("Text", "What a step of text is.")
     vocab_size: int | None = _option("Text", "Most tokens in the vocabulary.", least=2, most=2_000_000)

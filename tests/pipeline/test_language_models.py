@@ -41,7 +41,9 @@ def logs(folder):
 
 @pytest.fixture(scope="module")
 def week(folder):
-    return recurra.train("language", save(folder / "week.txt", DAYS * 200), out=folder / "week", epochs=8, **SMALL)
+    return recurra.train(
+        "language", save(folder / "week.txt", DAYS * 200), out=folder / "week", tokens="char", epochs=8, **SMALL
+    )
 
 
 def test_the_sequence_and_the_tokens_are_inferred(logs, week):
@@ -55,6 +57,7 @@ def test_lines_run_on_when_neighbours_share_rare_words():
     assert is_running(lines, "words")
     assert not is_running(list(random.permutation(lines)), "words")
     assert not is_running(sorted(lines), "words")
+    assert is_running(["login", "page view", "buy"] * 50, "words")
 
 
 def test_an_odd_event_is_named(logs):
@@ -78,6 +81,7 @@ def test_evaluate_counts_tokens_characters_and_unknowns(logs, tmp_path):
     expected = {"perplexity": math.exp(-total / 8), "loss": -total / 8, "loss_per_character": -total / 45}
     assert report["metrics"] == pytest.approx(expected | {"tokens": 8, "unknown_rate": 1 / 8}, rel=1e-4)
     assert list(report["baselines"]) == ["3-gram"]
+    assert logs.evaluate(save(tmp_path / "spaced.txt", lines, end="\n\n"))["targets"]["text"] == report
 
 
 def test_running_text_carries_its_state_within_a_file_only(week, tmp_path, monkeypatch):
@@ -86,6 +90,7 @@ def test_running_text_carries_its_state_within_a_file_only(week, tmp_path, monke
     assert in_a_file[1:].mean() > -0.3 > apart.mean()
     np.testing.assert_allclose(apart[:5], apart[5:10], atol=1e-5)
     np.testing.assert_allclose(week.predict(["\n".join(DAYS * 3)])["log_prob"], in_a_file.sum(), atol=1e-4)
+    np.testing.assert_allclose(week.predict(pl.DataFrame({"text": DAYS * 3}))["log_prob"], in_a_file, atol=1e-4)
     week.write_predictions([path, path], tmp_path / "two.csv")
     np.testing.assert_allclose(pl.read_csv(tmp_path / "two.csv")["log_prob"], [*in_a_file] * 2, atol=1e-4)
     monkeypatch.setattr("recurra.tasks.generative.reading.BATCH_ROWS", 4)
@@ -176,3 +181,32 @@ def test_a_text_that_marks_unknown_words_keeps_its_vocabulary(tmp_path):
 def test_bad_input_is_named(data, options, error, message):
     with pytest.raises(error, match=message):
         recurra.train("language", data, **options, **SMALL)
+
+
+def test_clicks_with_ordinary_names_as_lines_or_a_long_table():
+    random = np.random.default_rng(0)
+    visits = [["home", *random.choice(["search", "item"], random.integers(1, 6)), "cart", "pay"] for _ in range(200)]
+    long = pl.DataFrame({"session": range(200), "page": visits}).explode("page")
+    for data, options in ((long, {"input": "page", "group": "session"}), ({"page": list(map(" ".join, visits))}, {})):
+        model = recurra.train("language", data, epochs=6, **options, **SMALL)
+        assert model.predict(["home item cart"])["next_token"][0] == "pay"
+        assert len(model.predict(data)) == 200
+
+
+def test_a_stream_of_characters_tidies_spaces_as_predict_does():
+    model = recurra.train("language", {"text": sessions(60)}, tokens="char", epochs=1, **SMALL)
+    expected = model.predict([" open_0  read_1 "])["log_prob"][0]
+    assert model.stream().step(" open_0  read_1 \n")["log_prob"] == pytest.approx(expected, abs=1e-3)
+
+
+def test_a_refit_trains_the_network_that_was_validated(monkeypatch, capsys):
+    monkeypatch.setattr("recurra.pipeline.generative.recipe._rounded", lambda size, least, most: round(size))
+    model = recurra.train("language", {"text": sessions(200)}, epochs=1, threads=1)
+    assert model.record["training"]["refit"]
+    assert f"Network: {model.task.architecture.name}," in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("first", ['{"level": "info"} started', "Images, text, and sound", "a stray\rreturn"])
+def test_plain_text_is_not_taken_for_a_table(logs, tmp_path, first):
+    lines = [first, *sessions(5)]
+    assert logs.predict(save(tmp_path / "a.txt", lines))["text"].to_list() == lines

@@ -146,7 +146,7 @@ def test_parallel_files_on_the_command_line(tmp_path, capsys):
     main(["train", "translate", korean, "--target-file", english, "--out", out, *old_form])
     assert " -> " in capsys.readouterr().err
     main(["evaluate", out, korean, "--target-file", english, "--beam", "1", "--json"])
-    assert json.loads(capsys.readouterr().out)["rows"] == data["ko"].n_unique()
+    assert json.loads(capsys.readouterr().out)["rows"] == 60
     main(["predict", out, korean, "--out", str(tmp_path / "out.csv")])
     assert pl.read_csv(tmp_path / "out.csv")["text"].to_list() == data["ko"].to_list()
 
@@ -159,7 +159,7 @@ def test_parallel_files_on_the_command_line(tmp_path, capsys):
     torch.testing.assert_close(state["h"].flatten(), finals[0].sum(0).flatten())
 
     with pytest.raises(DataError, match=r"a.ko has 60 lines and .*short.en has 59"):
-        recurra.train("translate", korean, target_file=save(tmp_path / "short.en", data["en"][:-1]))
+        recurra.train("translate", korean, target_file=save(tmp_path / "short.en", [*data["en"][1:], ""]))
     with pytest.raises(DataError, match="--target-file"):
         recurra.train("translate", korean)
 
@@ -169,7 +169,7 @@ def test_pairs_that_share_a_side_stay_together():
         "a": [f"s{row // 2}{'.' * (row % 2)}" for row in range(400)],
         "b": [f"t{(row + 1) // 2 + row // 4 * 9}" for row in range(400)],
     }
-    train, valid = split_pairs(Pairs.of(read_table(data), "a", "b", images=False), None, 0)
+    train, valid = split_pairs(Pairs.of(read_table(data), "a", "b", images=False), None, np.zeros(400, bool), 0)
     assert len(valid) and not set(train // 4) & set(valid // 4)
 
 
@@ -178,6 +178,8 @@ def test_a_continued_model_keeps_what_it_knew(translator, tmp_path):
     continued = recurra.train(
         "translate", numbers(40, seed=2), init_from=tmp_path / "m", epochs=1, quiet=True, refit=False
     )
+    held = continued.validation["targets"]["en"]["samples"]
+    assert not {sample["input"] for sample in held} & set(numbers(700)["ko"])
     assert continued.predict(["하나 둘 셋"])["en_pred"][0] == "three two one"
 
 

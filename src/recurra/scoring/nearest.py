@@ -10,7 +10,7 @@ from sklearn.metrics import pairwise_distances_argmin
 def nearest_texts(known: Sequence[str], asked: Sequence[str]) -> np.ndarray:
     """The place in `known` of each asked text's neighbour, by TF-IDF over character n-grams."""
     vectorizer = TfidfVectorizer(analyzer="char_wb", ngram_range=(2, 4), sublinear_tf=True, dtype=np.float32)
-    vectors = vectorizer.fit_transform([*known[:-1], known[-1] or "?"])
+    vectors = vectorizer.fit_transform(known)
     return pairwise_distances_argmin(vectorizer.transform(asked), vectors, metric="cosine")
 
 

@@ -20,13 +20,14 @@ from recurra.pipeline.generative.fitting import Lesson, new_network
 from recurra.pipeline.generative.pair_split import split_pairs
 from recurra.pipeline.generative.pair_validation import PairValidator
 from recurra.pipeline.generative.pictures import Pictures
+from recurra.pipeline.generative.seen import hashes_of, seen_after, seen_by_parent
 from recurra.pipeline.generative.vocabulary import fit_tokens, usual_tokens
 from recurra.pipeline.run import Run
 from recurra.sequences import Ragged
 from recurra.settings import Settings
 from recurra.tasks.generative.conditional import MOST_SOURCE_TOKENS, ConditionalTask, Limits
-from recurra.tasks.generative.pairs import Pairs, read_sides
-from recurra.tasks.generative.reading import LABEL, TEXT
+from recurra.tasks.generative.pairs import Pairs, read_both_sides, read_sides
+from recurra.tasks.generative.reading import LABEL, TEXT, read_parallel
 from recurra.training.batches import Shuffled
 from recurra.training.trainer import Validate
 
@@ -88,12 +89,20 @@ class ConditionalJob:
 
         table = self._read(data)
         self._all = Pairs.of(table, self._source, self._target, images=self._images)
+        self._hashes = hashes_of(self._all.keys())
         if valid_data is None:
-            train_rows, valid_rows = split_pairs(self._all, settings.group, run.split_seed)
+            known = np.isin(self._hashes.astype(np.uint32), seen_by_parent(run))
+            train_rows, valid_rows = split_pairs(self._all, settings.group, known, run.split_seed)
             self._train, self._valid = self._all.take(train_rows), self._all.take(valid_rows)
         else:
             columns = self._source, self._target
-            held = read_sides(valid_data, settings.valid_target_file, settings, *columns, "--valid-target-file")
+            held = read_sides(
+                valid_data,
+                settings.valid_target_file,
+                settings,
+                *columns,
+                None if self._images else "--valid-target-file",
+            )
             self._train, self._valid = self._all, Pairs.of(held, *columns, images=self._images)
             if repeated := len(set(self._valid.sources) & set(self._train.sources)):
                 warn(f"{repeated:,} of the {len(self._valid):,} validation inputs are training inputs too.")
@@ -102,11 +111,13 @@ class ConditionalJob:
         note(f"Inputs: {len(self._train):,} to train on, {len(self._valid):,} to validate on")
         self._pictures = Pictures(run, self._train, self._parent) if self._images else None
 
-    def lesson(self, *, everything: bool) -> Lesson:
-        run, pairs, settings = self._run, self._all if everything else self._train, self._run.settings
+    def lesson(self, validated: recipe.Choices | None) -> Lesson:
+        run, pairs, settings = self._run, self._all if validated else self._train, self._run.settings
         text = self._fit_text(pairs)
         examples = self._within_length(_Examples.of(pairs, text))
-        choices = recipe.for_pairs(run, len(examples.targets.values), len(examples.targets), images=self._images)
+        choices = validated or recipe.for_pairs(
+            run, len(examples.targets.values), len(examples.targets), images=self._images
+        )
         layout: TextEncoderLayout | ImageEncoderLayout
         if self._pictures:
             layout = self._pictures.layout
@@ -121,11 +132,12 @@ class ConditionalJob:
             settings.beam or (1 if settings.recipe == "plain" else 5),
             1.0 if settings.length_penalty is None else settings.length_penalty,
             recipe.architecture(run, choices, len(text.tokenizer.pieces), layout),
+            seen_after(run, self._hashes),
         )
         network, data = new_network(run, task, examples.targets.values), examples.encoded()
         vary = self._pictures.attach(network, pairs) if self._pictures else None
         batches = Shuffled(data, size=choices.batch_size, seed=run.seed, device=run.device, vary=vary)
-        checkpoint = run.checkpoint("refit" if everything else "first", data)
+        checkpoint = run.checkpoint("refit" if validated else "first", data)
         return Lesson(task, choices, network, len(pairs), batches, checkpoint)
 
     def validator(self, lesson: Lesson) -> Validate:
@@ -149,7 +161,11 @@ class ConditionalJob:
         settings, parent = self._run.settings, self._parent
         inputs = settings.input or ([parent.column] if parent else [TEXT] if settings.target_file else [])
         targets = settings.target or ([parent.target] if parent else [LABEL])
-        table = read_sides(data, settings.target_file, settings, (inputs or [TEXT])[0], targets[0], "--target-file")
+        if settings.target_file:
+            table = read_parallel(data, settings.target_file, settings, inputs[0], targets[0])
+        else:
+            named = (*(settings.input or ()), *(settings.target or ()))
+            table = read_both_sides(data, settings, named, None if self._images else "--target-file")
         others = [*(settings.ignore or ()), *filter(None, [settings.group])]
         if not settings.target and not table.find(targets[0]):
             targets = []
@@ -170,10 +186,12 @@ class ConditionalJob:
         settings, written = self._run.settings, [text for found in pairs.references for text in found]
         sources = [] if self._images else pairs.sources
         script = detect_script(sources or written)
-        tokens = settings.tokens or usual_tokens(written, script, language=False)
+        single_words = sum(" " in text for text in sources) < 0.1 * len(sources)
+        tokens = settings.tokens or ("char" if single_words else usual_tokens(written, script, language=False))
         tokenizer = fit_tokens(settings, [*sources, *written], tokens)
         # Where pairs are few, n-grams tell the encoder what two forms of a word have in common.
         wanted = sources and len(self._train) < _PAIRS_WITHOUT_NGRAMS and settings.recipe != "plain"
+        wanted = wanted and settings.attention is not False
         return TextInput.fit([self._source], sources, script, tokenizer, _MOST_SOURCE_NGRAMS if wanted else 0)
 
     def _within_length(self, examples: _Examples) -> _Examples:

@@ -37,7 +37,8 @@ class Lesson:
 class Job(Protocol):
     spare_rows: int  # held out for validation by us, and so free for a refit
 
-    def lesson(self, *, everything: bool) -> Lesson: ...
+    def lesson(self, validated: Choices | None) -> Lesson:
+        """On the training rows or, once some choices are `validated`, with those on all rows."""
 
     def validator(self, lesson: Lesson) -> Validate: ...
 
@@ -47,7 +48,7 @@ class Job(Protocol):
 
 def train_job(run: Run, job: Job) -> Trained:
     started = now()
-    lesson = job.lesson(everything=False)
+    lesson = job.lesson(None)
     validate, choices, tokenizer = job.validator(lesson), lesson.choices, lesson.task.text_input.tokenizer
     weights = sum(weight.numel() for weight in lesson.network.parameters())
     note(f"Tokens: {len(tokenizer.pieces):,} {tokenizer.unit}s")
@@ -61,8 +62,7 @@ def train_job(run: Run, job: Job) -> Trained:
     facts = {"rows": lesson.rows, "epochs": state.epoch, "best_epoch": state.best_epoch, "refit": False}
     if refit and starts_refit(run, state, lesson.rows + job.spare_rows):
         with quietly(True):
-            second = job.lesson(everything=True)
-            second = replace(second, choices=replace(choices, epochs=state.best_epoch, patience=0))
+            second = job.lesson(replace(choices, epochs=state.best_epoch, patience=0))
             second_state = _train(run, second, None, run.training_deadline)
         if is_sound(state, second_state):
             lesson, facts = second, facts | {"rows": second.rows, "refit": True}

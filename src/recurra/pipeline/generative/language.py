@@ -6,12 +6,10 @@ from functools import partial
 from typing import Any
 
 import numpy as np
-import polars as pl
 
 from recurra.batching import Encoded
 from recurra.data.options import reading_options
 from recurra.data.reading import read_table
-from recurra.data.splits import split_rows
 from recurra.data.table import Table
 from recurra.engines.pytorch import TorchEngine
 from recurra.errors import DataError
@@ -19,22 +17,37 @@ from recurra.features.corpus import normalize
 from recurra.features.text import TextInput, detect_script
 from recurra.features.tokenizers import CharTokenizer
 from recurra.features.written import clean, encode_lines, in_pieces, teacher
-from recurra.notes import note
+from recurra.notes import note, warn
 from recurra.pipeline.generative import recipe
 from recurra.pipeline.generative.columns import only_column
 from recurra.pipeline.generative.fitting import Lesson, new_network
 from recurra.pipeline.generative.running_text import Windows, is_running, split_off_end
+from recurra.pipeline.generative.seen import hashes_of, seen_after, seen_by_parent
 from recurra.pipeline.generative.vocabulary import fit_tokens, usual_tokens
+from recurra.pipeline.holdout import FLATTERED, split_unseen
 from recurra.pipeline.run import Run
 from recurra.scoring.ngrams import NgramModel
 from recurra.sequences import Ragged
-from recurra.tasks.generative.language import LanguageTask, cell_lines
+from recurra.tasks.generative.language import LanguageTask, cell_lines, grouped
 from recurra.tasks.generative.likelihood import Totals, likelihood
 from recurra.tasks.generative.reading import TEXT, is_plain
+from recurra.tasks.whole import LongLayout
 from recurra.training.batches import Shuffled
 from recurra.training.trainer import Validate
 
-_OPTIONS = ("input", "target", "ignore", "sequence", "window", "refit", "tokens", "vocab_size", "tokenizer")
+_OPTIONS = (
+    "input",
+    "target",
+    "ignore",
+    "group",
+    "time_column",
+    "sequence",
+    "window",
+    "refit",
+    "tokens",
+    "vocab_size",
+    "tokenizer",
+)
 _FEWEST_CHARACTERS = 20
 _SAMPLE_ROWS = 4000
 _BASELINE_TOKENS = 2_000_000
@@ -48,8 +61,13 @@ class LanguageJob:
         self._run, self._parent, settings = run, run.parent_task(LanguageTask), run.settings
         named = list(dict.fromkeys([*(settings.input or ()), *(settings.target or ())]))
         options = replace(reading_options(settings, tuple(named)), lines=named[0] if named else TEXT)
+        self._layout = self._parent.layout if self._parent else None
+        if settings.group or settings.time_column:
+            self._layout, options = LongLayout(settings.group, settings.time_column), replace(options, lines=None)
         table = read_table(data, options)
-        self._column = only_column(table, named, "--input", settings.ignore or [], "text")
+        others = [*(settings.ignore or ()), *filter(None, [settings.group, settings.time_column])]
+        self._column = only_column(table, named, "--input", others, "text")
+        table = grouped(table, self._layout)
         cells = cell_lines(table, self._column, running=True)
         if sum(len(line.strip()) for cell in cells for line in cell) < _FEWEST_CHARACTERS:
             raise DataError(f"{table.source} has too little text to learn from. Give at least a few lines.")
@@ -57,28 +75,33 @@ class LanguageJob:
         self._script = detect_script(list(filter(None, sample)) or [""])
         self._running = settings.sequence == "document" if settings.sequence else self._infer(table, sample)
         raw = [line for cell in cells for line in cell]
-        self._tokens = settings.tokens or usual_tokens(raw, self._script, language=True)
+        self._tokens = settings.tokens or ("word" if self._layout else usual_tokens(raw, self._script, language=True))
         characters = isinstance(self._parent.text.tokenizer, CharTokenizer) if self._parent else self._tokens == "char"
         self._keep_spacing = self._running and characters and not settings.tokenizer
 
         self._all = self._lines(table)
+        self._hashes = hashes_of(line.lower().encode() for line in self._all)
         if valid_data is not None:
-            self._train, self._valid = self._all, self._lines(read_table(valid_data, options))
+            self._train, self._valid = self._all, self._lines(grouped(read_table(valid_data, options), self._layout))
         else:
             self._train, self._valid = split_off_end(self._all) if self._running else self._split_lines()
         if not any(self._valid):
             raise DataError("There is no text to validate on. Give more lines that differ, or a --valid file.")
+        if self._running or valid_data is not None:
+            self._warn_if_seen()
         self.spare_rows = len(self._valid) if valid_data is None else 0
         meaning = "document (running text, whose state carries over)" if self._running else "line (each on its own)"
         note(f"Sequence: {meaning}. --sequence sets it.")
         note(f"Lines: {len(self._train):,} to train on, {len(self._valid):,} to validate on")
 
-    def lesson(self, *, everything: bool) -> Lesson:
-        run, lines = self._run, self._all if everything else self._train
+    def lesson(self, validated: recipe.Choices | None) -> Lesson:
+        run, lines = self._run, self._all if validated else self._train
         tokenizer = self._parent.text.tokenizer if self._parent else fit_tokens(run.settings, lines, self._tokens)
         encoded, characters = encode_lines(tokenizer, lines), isinstance(tokenizer, CharTokenizer)
         tokens, size = encoded.values, len(tokenizer.pieces)
-        choices = recipe.for_language(run, len(tokens), len(lines), size, running=self._running, characters=characters)
+        choices = validated or recipe.for_language(
+            run, len(tokens), len(lines), size, running=self._running, characters=characters
+        )
         offsets = np.array([0, len(tokens)]) if self._running else encoded.offsets
         counted = Ragged(tokens[:_BASELINE_TOKENS], np.unique(offsets.clip(max=_BASELINE_TOKENS)))
         task = LanguageTask(
@@ -86,12 +109,14 @@ class LanguageJob:
             "document" if self._running else "line",
             NgramModel.fit(counted, size, 5 if characters else 3),
             recipe.architecture(run, choices, size, None),
+            self._layout,
+            seen_after(run, self._hashes),
         )
         batches: Any = partial(Windows, tokens, choices.batch_size, choices.window, run.seed)
         if not self._running:
             data = Encoded({"teacher": in_pieces(teacher(encoded), choices.window)})
             batches = Shuffled(data, size=choices.batch_size, seed=run.seed, device=run.device)
-        checkpoint = run.checkpoint("refit" if everything else "first", Encoded({"tokens": tokens}))
+        checkpoint = run.checkpoint("refit" if validated else "first", Encoded({"tokens": tokens}))
         return Lesson(task, choices, new_network(run, task, tokens), len(lines), batches, checkpoint)
 
     def validator(self, lesson: Lesson) -> Validate:
@@ -120,6 +145,8 @@ class LanguageJob:
     def _infer(self, table: Table, sample: list[str]) -> bool:
         if self._parent:
             return self._parent.sequence == "document"
+        if self._layout:
+            return False
         # The rows of a table are strangers, but a cell of many lines is a document.
         return is_running(sample, self._script) if is_plain(table) else len(sample) > 5 * min(len(table), _SAMPLE_ROWS)
 
@@ -129,6 +156,11 @@ class LanguageJob:
         return lines if self._running else list(filter(None, lines))
 
     def _split_lines(self) -> tuple[list[str], list[str]]:
-        copies = pl.Series(self._all).str.to_lowercase().rank("dense").to_numpy()
-        train, valid = split_rows(copies, np.zeros(len(copies), np.int64), self._run.split_seed)
+        strata, seen = np.zeros(len(self._all), np.int64), seen_by_parent(self._run)
+        train, valid = split_unseen(self._hashes, strata, seen, self._run.split_seed)
         return [self._all[row] for row in train], [self._all[row] for row in valid]
+
+    def _warn_if_seen(self) -> None:
+        hashes = hashes_of(line.lower().encode() for line in self._valid if line).astype(np.uint32)
+        if np.isin(hashes, seen_by_parent(self._run)).mean() > 0.9:
+            warn(FLATTERED)

@@ -5,30 +5,28 @@ import polars as pl
 from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 
-from recurra.data.splits import split_rows
 from recurra.data.values import as_labels
 from recurra.errors import DataError
-from recurra.tasks.generative.pairs import Pairs
+from recurra.pipeline.holdout import split_unseen
+from recurra.tasks.generative.pairs import Pairs, sentence_key
 
 # Outputs that many inputs share are a closed set of answers, not copies of a pair.
 _MOST_INPUTS_A_TRANSLATION = 20
 
 
-def split_pairs(pairs: Pairs, group: str | None, seed: int) -> tuple[np.ndarray, np.ndarray]:
+def split_pairs(pairs: Pairs, group: str | None, known: np.ndarray, seed: int) -> tuple[np.ndarray, np.ndarray]:
+    """`known` marks the rows that an `--init-from` model has trained on."""
     rows = pl.DataFrame({"row": np.arange(len(pairs))})
-    if pairs.images:
-        keys = [rows.with_columns(key=pl.Series([image.tobytes() for image in pairs.thumbnails()]))]
-    else:
-        written = rows.with_columns(key=pl.Series(pairs.references)).explode("key")
-        # Letter case and a final stop make no new sentence.
-        plain = pl.col("key").str.to_lowercase().str.replace(r"[\s.!?]+$", "")
-        keys = [frame.with_columns(key=plain) for frame in (rows.with_columns(key=pl.Series(pairs.sources)), written)]
-        keys[1] = keys[1].filter(pl.len().over("key") <= min(_MOST_INPUTS_A_TRANSLATION, max(2, len(pairs) // 20)))
+    keys = [rows.with_columns(key=pl.Series(pairs.keys()))]
+    if not pairs.images:
+        written = rows.with_columns(key=pl.Series([sentence_key(found[0]) for found in pairs.references]))
+        keys.append(written.filter(pl.len().over("key") <= min(_MOST_INPUTS_A_TRANSLATION, max(2, len(pairs) // 20))))
     if group:
         keys.append(rows.with_columns(key=as_labels(pairs.table, pairs.table.column(group, "--group"))).drop_nulls())
     edges = pl.concat(frame.select("row", first=pl.col("row").min().over("key")) for frame in keys).to_numpy()
     graph = coo_array((np.ones(len(edges)), (edges[:, 0], edges[:, 1])), shape=(len(pairs), len(pairs)))
-    train, valid = split_rows(connected_components(graph, directed=False)[1], np.zeros(len(pairs), np.int64), seed)
+    families = connected_components(graph, directed=False)[1]
+    train, valid = split_unseen(families, np.zeros(len(pairs), np.int64), families[known].astype(np.uint32), seed)
     if not len(valid):
         raise DataError(f"{pairs.table.source} has too few different inputs to hold some out for validation. Add some.")
     return train, valid

@@ -24,10 +24,13 @@ def is_running(lines: Sequence[str], script: Script) -> bool:
     lines = [line for line in lines if line]
     if sum(map(len, lines)) > _LONG_LINE * len(lines) and (script != "symbols" or len(lines) < 10):
         return True
-    if all(" " not in line for line in lines):
-        # A log with an event a line repeats itself; a list of names does not.
-        return 10 * len(set(lines)) < len(lines)
-    if script == "symbols":
+    # A sorted list has neighbours that are alike too.
+    if sum(a.lower() > b.lower() for a, b in pairwise(lines)) < 0.02 * len(lines):
+        return False
+    if 10 * len(set(lines)) < len(lines) and sum(line.count(" ") for line in lines) < 3 * len(lines):
+        # A log with an event a line.
+        return True
+    if script == "symbols" or all(" " not in line for line in lines):
         return False
     words = [set(re.findall(r"\w+", line.lower())) for line in lines]
     counts = Counter(word for line in words for word in line)
@@ -37,9 +40,7 @@ def is_running(lines: Sequence[str], script: Script) -> bool:
         return sum(len(a & b) for back in range(1, _NEIGHBOURS + 1) for a, b in zip(order, order[back:], strict=False))
 
     strangers = shared([rare[row] for row in np.random.default_rng(0).permutation(len(rare))])
-    # A sorted list has neighbours that are alike too.
-    in_order = sum(a.lower() <= b.lower() for a, b in pairwise(lines)) > 0.85 * len(lines)
-    return not in_order and shared(rare) > 1.5 * strangers + 3 * strangers**0.5
+    return shared(rare) > 1.5 * strangers + 3 * strangers**0.5
 
 
 def split_off_end(lines: list[str]) -> tuple[list[str], list[str]]:

@@ -16,7 +16,7 @@ _CHARACTERS_A_SUBWORD, _FEWEST_SUBWORDS, _MOST_SUBWORDS = 150, 1500, 6000
 
 
 def usual_tokens(texts: Sequence[str], script: Script, *, language: bool) -> str:
-    if language and (script == "symbols" or _marks_unknown_words(texts)):
+    if language and (script == "symbols" or _marks_unknown_words(texts) or _has_few_words(texts)):
         return "word"
     small = language and sum(map(len, texts)) < _CHARACTERS_FOR_SUBWORDS
     return "char" if script == "letters" or small else "subword"
@@ -39,6 +39,13 @@ def fit_tokens(settings: Settings, texts: Sequence[str], tokens: str) -> Tokeniz
     usual = int(np.clip(sum(map(len, texts)) // _CHARACTERS_A_SUBWORD, _FEWEST_SUBWORDS, _MOST_SUBWORDS))
     with quietly(size is None):
         return SubwordTokenizer.fit(texts, size or usual)
+
+
+def _has_few_words(texts: Sequence[str]) -> bool:
+    """Events with ordinary names, such as `home search cart`: a closed set, in which nearly every word recurs."""
+    counts = count_words(texts[:: 1 + len(texts) // 20_000], split_symbols=False)
+    once = sum(count == 1 for count in counts.values())
+    return 200 * once < counts.total() and 20 * len(counts) < counts.total()
 
 
 def _marks_unknown_words(texts: Sequence[str]) -> bool:

@@ -55,6 +55,7 @@ class ConditionalTask(Task):
     beam: int
     length_penalty: float
     architecture: DecoderArchitecture
+    seen: np.ndarray  # a hash of each training input
 
     @property
     def column(self) -> str:
@@ -199,7 +200,7 @@ class ConditionalTask(Task):
         return read_inputs(data, settings, self.column)
 
     def read_pairs(self, data: Any, target_file: Any, settings: Settings, option: str) -> Pairs:
-        table = read_sides(data, target_file, settings, self.column, self.target, option)
+        table = read_sides(data, target_file, settings, self.column, self.target, None if self.reads_images else option)
         return Pairs.of(table, self.column, self.target, images=self.reads_images)
 
 

@@ -1,7 +1,7 @@
 """A language model: it scores lines, and writes new ones."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, Literal
 
@@ -10,8 +10,9 @@ import polars as pl
 
 from recurra.architecture import DecoderArchitecture
 from recurra.batching import Encoded
-from recurra.data.lines import PlainText
-from recurra.data.table import Table
+from recurra.data.options import reading_options
+from recurra.data.reading import read_table
+from recurra.data.table import Origin, Table
 from recurra.data.values import as_text
 from recurra.engine import Engine
 from recurra.errors import DataError
@@ -27,6 +28,7 @@ from recurra.tasks.generative.likelihood import Likelihood, Totals, likelihood
 from recurra.tasks.generative.reading import read_inputs
 from recurra.tasks.generative.writer import TextStream
 from recurra.tasks.task import Predicted, Task
+from recurra.tasks.whole import LongLayout
 
 _SAMPLE_STEPS = 256
 
@@ -50,6 +52,8 @@ class LanguageTask(Task):
     sequence: Literal["line", "document"]
     baseline: NgramModel
     architecture: DecoderArchitecture
+    layout: LongLayout | None
+    seen: np.ndarray  # a hash of each training line
 
     @property
     def column(self) -> str:
@@ -72,7 +76,7 @@ class LanguageTask(Task):
         return self.text
 
     def predict(self, data: Any, engine: Engine, settings: Settings) -> Iterator[Predicted]:
-        for scored in self._score(data, engine, settings):
+        for scored in self._score(data, engine, settings, blank_lines=True):
             rows, found = scored.rows, scored.likelihood
             sums = np.bincount(rows.owners(), found.log_probs, len(rows))
             worst = np.lexsort((found.log_probs, rows.owners()))[rows.offsets[:-1]]
@@ -85,11 +89,13 @@ class LanguageTask(Task):
             if self.sequence == "line":
                 columns["next_token"] = self._names.gather(found.next_tokens)
                 columns["next_prob"] = rounded(np.exp(found.next_log_probs.astype(np.float64)))
-            yield Predicted(scored.table.frame, pl.DataFrame(columns))
+            given = scored.table.frame.drop(pl.selectors.list()) if scored.table.group else scored.table.frame
+            yield Predicted(given, pl.DataFrame(columns), row_for_row=scored.table.group is None)
 
     def evaluate(self, data: Any, engine: Engine, settings: Settings) -> dict[str, Any]:
         totals, rows = Totals(), 0
-        for scored in self._score(data, engine, settings):
+        # Between independent lines, a blank one is only spacing, which training leaves out too.
+        for scored in self._score(data, engine, settings, blank_lines=self.sequence == "document"):
             self.add(totals, scored.texts, scored.sequences, scored.likelihood)
             rows += len(scored.table)
         if not rows:
@@ -117,8 +123,8 @@ class LanguageTask(Task):
         return {"rows": rows, "targets": {self.column: report}}
 
     def sample(self, data: Any, settings: Settings, most: int) -> Encoded:
-        table = next(read_inputs(data, settings, self.column))
-        steps = in_pieces(teacher(self._encode(table)[3]), _SAMPLE_STEPS)
+        table = next(self._read(data, settings))
+        steps = in_pieces(teacher(self._encode(table, False)[3]), _SAMPLE_STEPS)
         return Encoded({"teacher": steps.take(np.arange(min(most, len(steps))))})
 
     def stream(self, engine: Engine) -> TextStream:
@@ -127,18 +133,30 @@ class LanguageTask(Task):
     def generate(self, engine: Engine, settings: Settings) -> Iterator[str]:
         return self.stream(engine).write(settings)
 
-    def _score(self, data: Any, engine: Engine, settings: Settings) -> Iterator[_Scored]:
-        state, last_origin = None, None
-        for table in read_inputs(data, settings, self.column):
-            texts, lines, rows, sequences = self._encode(table)
+    def _read(self, data: Any, settings: Settings) -> Iterator[Table]:
+        if self.layout is None:
+            return read_inputs(data, settings, self.column)
+        options = replace(reading_options(settings, (self.column,)), lines=self.column)
+        return iter([grouped(read_table(data, options), self.layout)])
+
+    def _score(self, data: Any, engine: Engine, settings: Settings, *, blank_lines: bool) -> Iterator[_Scored]:
+        state, last_origin, is_frame = None, None, hasattr(data, "columns")
+        for table in self._read(data, settings):
+            if not blank_lines:
+                cells = cell_lines(table, self.column, running=False)
+                table = table.take([row for row, [line] in enumerate(cells) if line.strip()])
+            texts, lines, rows, sequences = self._encode(table, is_frame)
             origins = [table.origins[number] for number in table.origin_numbers[[0, -1] if len(table) else []]]
-            goes_on = self.sequence == "document" and isinstance(last_origin, PlainText) and last_origin in origins[:1]
+            goes_on = last_origin in origins[:1] and self._runs_on(origins[0], is_frame)
             found = likelihood(engine, sequences, unknown_ids(self.text.tokenizer), state if goes_on else None)
             state, last_origin = found.state, origins[-1] if origins else None
             yield _Scored(table, texts, lines, rows, sequences, found)
 
-    def _encode(self, table: Table) -> tuple[list[str], Ragged, Ragged, Ragged]:
-        """In running text, the lines of a file or a cell make one sequence. Rows of a table never see each other."""
+    def _runs_on(self, origin: Origin, is_frame: bool) -> bool:
+        """The rows of a file or a frame continue each other. The values of a list may be anybody's."""
+        return self.sequence == "document" and (is_frame or bool(origin.name))
+
+    def _encode(self, table: Table, is_frame: bool) -> tuple[list[str], Ragged, Ragged, Ragged]:
         running = self.sequence == "document"
         cells = cell_lines(table, self.column, running=running)
         keep_spacing = running and isinstance(self.text.tokenizer, CharTokenizer)
@@ -146,9 +164,9 @@ class LanguageTask(Task):
         lines = encode_lines(self.text.tokenizer, texts)
         rows = Ragged(lines.values, lines.offsets[np.cumsum([0, *map(len, cells)])])
         files = table.origin_numbers
-        plain = np.array([running and isinstance(origin, PlainText) for origin in table.origins])[files]
+        runs_on = np.array([self._runs_on(origin, is_frame) for origin in table.origins])[files]
         edges = np.ones(len(table) + 1, bool)
-        edges[1:-1] = ~plain[1:] | (files[1:] != files[:-1])
+        edges[1:-1] = ~runs_on[1:] | (files[1:] != files[:-1])
         return texts, lines, rows, Ragged(lines.values, rows.offsets[edges])
 
     def _spell(self, scored: _Scored, places: np.ndarray) -> list[str]:
@@ -164,6 +182,13 @@ class LanguageTask(Task):
     @cached_property
     def _names(self) -> pl.Series:
         return pl.Series([token_name(self.text.tokenizer, token) for token in range(len(self.text.tokenizer.pieces))])
+
+
+def grouped(table: Table, layout: LongLayout | None) -> Table:
+    """A long table's events as a row for each sequence. Lines of events are that already."""
+    if layout is None or (table.frame.width == 1 and layout.group):
+        return table
+    return layout.sequences(table, ())
 
 
 def cell_lines(table: Table, column: str, *, running: bool) -> list[list[str]]:

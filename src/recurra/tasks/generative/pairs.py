@@ -1,6 +1,6 @@
 """Inputs with the texts that should be written for them."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Self
 
@@ -16,20 +16,21 @@ from recurra.features.images import ImageInput
 from recurra.features.text import read_texts
 from recurra.notes import note
 from recurra.settings import Settings
-from recurra.tasks.generative.reading import is_plain, read_parallel
+from recurra.tasks.generative.reading import TEXT, is_plain, read_parallel
 
 THUMBNAIL_SIDE = 16
 
 
 @dataclass(frozen=True)
 class Pairs:
-    """A row for each distinct input. Rows that shared an input have become its several references."""
+    """Rows with both sides. Those that name one image have become one, with several references."""
 
     table: Table
     column: str
     sources: list[str]  # normalised texts, or the images' paths
     references: list[list[str]]
     images: bool
+    _thumbnails: dict[str, np.ndarray] = field(default_factory=dict)  # by path, and shared with parts of these rows
 
     @classmethod
     def of(cls, table: Table, source: str, target: str, *, images: bool) -> Self:
@@ -40,19 +41,24 @@ class Pairs:
         else:
             sources = read_texts(table, source)
         first_rows: dict[str, int] = {}
-        references: dict[str, list[str]] = {}
+        references: dict[int, list[str]] = {}
         incomplete = []
         for row, (key, texts) in enumerate(zip(sources, _references(table, target, images), strict=True)):
             if key and texts:
-                first_rows.setdefault(key, row)
-                references.setdefault(key, []).extend(texts)
+                references.setdefault(first_rows.setdefault(key, row) if images else row, []).extend(texts)
             elif key or texts:
                 incomplete.append(row)
         if not references:
             raise DataError(f"{table.source} has no row with both {source!r} and {target!r}. Check those columns.")
         if incomplete:
             note(f"Left out {len(incomplete):,} rows with one side blank, the first at {table.locate(incomplete[0])}.")
-        return cls(table.take(list(first_rows.values())), source, list(references), list(references.values()), images)
+        return cls(
+            table.take(list(references)),
+            source,
+            [sources[row] for row in references],
+            list(references.values()),
+            images,
+        )
 
     def __len__(self) -> int:
         return len(self.sources)
@@ -62,7 +68,16 @@ class Pairs:
         return replace(self, table=self.table.take(rows), sources=sources, references=references)
 
     def thumbnails(self) -> np.ndarray:
-        return ImageInput(self.column, THUMBNAIL_SIDE).encode(self.table)
+        if not all(path in self._thumbnails for path in self.sources):
+            images = ImageInput(self.column, THUMBNAIL_SIDE).encode(self.table)
+            self._thumbnails.update(zip(self.sources, images, strict=True))
+        return np.stack([self._thumbnails[path] for path in self.sources])
+
+    def keys(self) -> list[bytes]:
+        """Equal for copies of an input. Letter case and a final stop make no new sentence."""
+        if self.images:
+            return [image.tobytes() for image in self.thumbnails()]
+        return list(map(sentence_key, self.sources))
 
     def nearest_answers(self, asked: "Pairs") -> list[str]:
         """For each asked input, the reference of the most similar one here."""
@@ -75,11 +90,21 @@ class Pairs:
         return [self.references[place][0] for place in places]
 
 
-def read_sides(data: Any, target_file: Path | None, settings: Settings, source: str, target: str, option: str) -> Table:
+def sentence_key(text: str) -> bytes:
+    return text.lower().rstrip(" .!?").encode()
+
+
+def read_sides(
+    data: Any, target_file: Path | None, settings: Settings, source: str, target: str, option: str | None
+) -> Table:
     """A table, or two parallel files, the second of which `option` names."""
     if target_file is not None:
         return read_parallel(data, target_file, settings, source, target)
-    table = read_table(data, replace(reading_options(settings, (source, target)), lines=source))
+    return read_both_sides(data, settings, (source, target), option)
+
+
+def read_both_sides(data: Any, settings: Settings, columns: tuple[str, ...], option: str | None) -> Table:
+    table = read_table(data, replace(reading_options(settings, columns), lines=option and TEXT))
     if is_plain(table):
         raise DataError(
             f"{table.source} has one text a line. Name the file of its translations with {option}, or give a table."

@@ -12,7 +12,7 @@ from recurra.data.lines import PlainText
 from recurra.data.options import reading_options
 from recurra.data.reading import read_chunks, read_table
 from recurra.data.table import BATCH_ROWS, Table
-from recurra.errors import DataError
+from recurra.errors import DataError, SettingsError
 from recurra.settings import Settings
 
 # What the columns of files without names are called.
@@ -27,6 +27,8 @@ def read_inputs(data: Any, settings: Settings, column: str) -> Iterator[Table]:
 def read_parallel(data: Any, target_file: Path, settings: Settings, source: str, target: str) -> Table:
     """Line for line. Blank lines at the end of a file do not count."""
     settings.refuse(("columns", "sheet"), "with --target-file, whose files are plain lines")
+    if source == target:
+        raise SettingsError(f"Both files' lines would be called {source!r}. Leave out --input and --target.")
     sides = []
     for side, column in ((data, source), (target_file, target)):
         table = read_table(side, replace(reading_options(settings), lines=column, only_lines=True))
@@ -35,7 +37,7 @@ def read_parallel(data: Any, target_file: Path, settings: Settings, source: str,
         sides.append(table)
     filled = [np.flatnonzero(table.frame.to_series().str.strip_chars() != "") for table in sides]
     counts = [int(rows.max(initial=-1)) + 1 for rows in filled]
-    if max(counts) > min(map(len, sides)):
+    if counts[0] != counts[1]:
         raise DataError(
             f"{sides[0].source} has {counts[0]:,} lines and {sides[1].source} has {counts[1]:,}. "
             "Parallel files need the same number, line for line."

@@ -22,6 +22,8 @@ class TextStream(Stream):
     def __init__(self, engine: Engine, tokenizer: Tokenizer, *, carries: bool) -> None:
         """Unless it `carries` its state, each line starts afresh."""
         self._tokenizer, self._carries, self._banned = tokenizer, carries, unknown_ids(tokenizer)
+        tidies = isinstance(tokenizer, CharTokenizer) and not carries
+        self._space = encode_lines(tokenizer, [" "]).values[0] if tidies else None
         self._blank = engine.start(blank_batch(1))
         super().__init__(engine, self._blank, {})
         self._take(END)
@@ -32,7 +34,7 @@ class TextStream(Stream):
         if not isinstance(x, str | int):
             raise DataError(f"A language model's step is a text, such as a word or a character. Got {x!r:.60}.")
         log_prob = 0.0
-        for token in self._encode(str(x)):
+        for token in self._without_spare_spaces(self._encode(str(x))):
             log_prob += float(self._memory["log_probs"][token])
             self._take(token)
         following = self._allowed()
@@ -44,7 +46,7 @@ class TextStream(Stream):
         """The text that follows the prompt, as it is drawn."""
         prompt = settings.prompt or ""
         given = self._encode(prompt)
-        for token in given:
+        for token in self._without_spare_spaces(given):
             self._take(token)
         line = given[max((place + 1 for place, token in enumerate(given) if token == END), default=0) :]
         pieces = as_written(self._tokenizer, self._draw(settings, one_line=bool(line) and not self._carries), line)
@@ -70,10 +72,20 @@ class TextStream(Stream):
         lines = [clean(line, keep_spacing=keep_spacing) for line in lines]
         return encode_lines(self._tokenizer, lines).values[:-1].tolist()
 
+    def _without_spare_spaces(self, tokens: list[int]) -> Iterator[int]:
+        """A model of lines learned them with single spaces, and none at either end."""
+        for place, token in enumerate(tokens):
+            ends_line = (
+                token == self._space
+                and next((tokens[at] for at in range(place, len(tokens)) if tokens[at] != token), None) == END
+            )
+            if not (ends_line or (token == self._space and self._memory["last"][0] in (END, token))):
+                yield token
+
     def _take(self, token: int) -> None:
         state = self._blank if token == END and not self._carries else self._state
         outputs, self._state = self._engine.step({"tokens": _ONLY + token, "parents": _ONLY}, state)
-        self._memory = {"log_probs": outputs["log_probs"][0, 0]}
+        self._memory = {"log_probs": outputs["log_probs"][0, 0], "last": np.array([token])}
 
     def _allowed(self) -> np.ndarray:
         log_probs = self._memory["log_probs"].copy()
