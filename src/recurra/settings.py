@@ -110,7 +110,7 @@ class Settings:
     plot: Path | None = _option("Series", "forecast: draw history, forecast and band in this file.", _TRAINED)
 
     sequence: Literal["line", "document"] | None = _option("Generation", "language: what the state is carried over.")
-    window: int | None = _option("Generation", "language: steps that a gradient flows back.", least=1, most=100_000)
+    window: int | None = _option("Generation", "language, tag: steps a gradient flows back.", least=1, most=100_000)
     attention: bool | None = _option("Generation", "Let the decoder look back at the input. Default: on.")
     image_encoder: str | None = _option("Generation", "caption: a frozen timm model, such as timm/resnet18.a1_in1k.")
     beam: int | None = _option("Generation", "Width of the search; 1 is greedy. Default: 5.", _ALL, least=1, most=64)

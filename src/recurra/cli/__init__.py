@@ -8,7 +8,7 @@ from collections.abc import Sequence
 
 from cyclopts import CycloptsError
 
-from recurra.cli import export, serving  # noqa: F401  (which add their commands)
+from recurra.cli import export, inspecting, serving  # noqa: F401  (which add their commands)
 from recurra.cli.commands import app
 from recurra.errors import RecurraError
 from recurra.notes import is_first_rank

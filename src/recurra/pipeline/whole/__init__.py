@@ -15,6 +15,7 @@ from recurra.networks.whole import WholeNetwork
 from recurra.notes import note, quietly
 from recurra.pipeline.refit import is_sound, plan_refit, refuse_with_valid, starts_refit
 from recurra.pipeline.run import Run, Trained
+from recurra.pipeline.targets import choose_metrics
 from recurra.pipeline.whole import recipe
 from recurra.pipeline.whole.batches import WholeLoss, shuffled, with_targets
 from recurra.pipeline.whole.examples import Dataset, Examples, prepare
@@ -46,7 +47,7 @@ def train(run: Run, data: Any, valid_data: Any) -> Trained:
     refuse_with_valid(run, valid_data)
     dataset = prepare(run, data, valid_data)
     fields = dataset.targets
-    metrics = _choose_metrics(fields, settings.metric)
+    metrics = choose_metrics(fields, settings.metric)
     check_threshold(fields, settings.threshold)
 
     started = now()
@@ -136,13 +137,6 @@ def _check_targets(dataset: Dataset, train: Rows, valid: Rows) -> None:
         if not train_truth.known.any():
             raise DataError(f"{train.examples.table.source} has too few rows with a {field.column!r}. Add some.")
         note_unusable_rows(field, valid_truth)
-
-
-def _choose_metrics(fields: list[Field], asked: str | None) -> list[str]:
-    if asked and not any(asked in field.metric_names for field in fields):
-        possible = dict.fromkeys(name for field in fields for name in field.metric_names)
-        raise SettingsError(f"--metric {asked} does not apply to these targets. Choose one of: {', '.join(possible)}.")
-    return [asked if asked and asked in field.metric_names else field.default_metric for field in fields]
 
 
 def _validate(
