@@ -26,7 +26,7 @@ from recurra.serving.limits import Limits, Refusal, overloaded
 from recurra.serving.rows import SURROGATE, read_rows
 
 _LARGEST_QUICK_SIZE = 5000
-_QUICK_PLACES, _SLOW_PLACES, _MOST_STREAMS = 1000, 16, 16
+_QUICK_PLACES, _SLOW_PLACES, _MOST_STREAMS = 1000, 100, 16
 _ROW = "A row is an object keyed by column or, for a model with one input, that input's value."
 _REFUSALS: dict[int | str, dict[str, Any]] = {
     413: {"model": Problem, "description": "The body, the rows or the media are past a limit."},
