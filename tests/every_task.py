@@ -64,7 +64,7 @@ def train(name, home, **options):
     return recurra.train(task, data, quiet=True, refit=False, **_SMALL | own | options), data
 
 
-def assert_same_weights(found, expected, tolerance):
+def assert_same_weights(found, expected):
     assert found.keys() == expected.keys()
     for name in found:
-        np.testing.assert_allclose(found[name], expected[name], atol=tolerance, rtol=0, err_msg=name)
+        np.testing.assert_allclose(found[name], expected[name], atol=1e-4, rtol=0, err_msg=name)

@@ -32,7 +32,7 @@ def by_ranks(tmp_path_factory):
 @pytest.mark.parametrize("name", RUNS)
 def test_two_ranks_give_the_weights_of_one_process(name, by_ranks, tmp_path):
     alone, _ = every_task.train(name, tmp_path, time_limit=1e5, device="cpu")
-    assert_same_weights(folder.read(by_ranks / name).weights, alone.engine.weights(), 1e-4)
+    assert_same_weights(folder.read(by_ranks / name).weights, alone.engine.weights())
 
 
 def keep_resident(shuffled):
@@ -51,4 +51,4 @@ def test_a_step_never_waits_and_survives_padding_and_replay(name, monkeypatch, t
     assert recorded
     losses = [[record["loss"] for record in model.history] for model in (replayed, plain)]
     np.testing.assert_allclose(*losses, rtol=1e-4)
-    assert_same_weights(replayed.engine.weights(), plain.engine.weights(), 1e-4)
+    assert_same_weights(replayed.engine.weights(), plain.engine.weights())

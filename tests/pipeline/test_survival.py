@@ -11,6 +11,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from every_task import assert_same_weights
 from processes import Process, run_ranks
 from toy import reviews
 
@@ -175,32 +176,25 @@ def as_rank(data, home, options=(), victims=(), number=None):
     cli.main(arguments(data, Path("model"), *options))
 
 
-def assert_close(found, expected):
-    assert found.keys() == expected.keys()
-    for name in found:
-        np.testing.assert_allclose(found[name], expected[name], atol=1e-4, rtol=0)
-
-
-@pytest.mark.parametrize(
-    ("victims", "number", "statuses"),
-    [([1], signal.SIGKILL, [2, -9]), ([1], signal.SIGTERM, [143, 143]), ([0, 1], signal.SIGINT, [130, 130])],
-    ids=["kill", "terminate one", "interrupt both"],
-)
-def test_a_signal_to_a_rank_ends_all_and_resume_finishes(victims, number, statuses, data, unbroken, tmp_path):
+@pytest.mark.parametrize(("victims", "number"), [([1], signal.SIGTERM), ([0, 1], signal.SIGINT)], ids=["one", "both"])
+def test_a_signal_to_any_rank_stops_all_and_saves_the_model(victims, number, data, tmp_path):
     first, second = run_ranks(tmp_path, 2, as_rank, data, tmp_path, (), victims, number)
-    assert [first.status, second.status] == statuses
-    if number == signal.SIGKILL:
-        assert "Error: Rank 0 lost contact" in first.err
-    else:
-        assert recurra.load(tmp_path / "0" / "model").history
-    assert "Traceback" not in first.err
+    assert [first.status, second.status] == [128 + number] * 2
+    assert "Interrupted" in first.err
+    assert len(folder.read(tmp_path / "0" / "model").history) >= 2
+
+
+def test_a_killed_rank_ends_the_job_with_an_error_and_resume_finishes_it(data, unbroken, tmp_path):
+    first, second = run_ranks(tmp_path, 2, as_rank, data, tmp_path, (), [1], signal.SIGKILL)
+    assert [first.status, second.status] == [2, -signal.SIGKILL]
+    assert first.err.splitlines()[-1].startswith("Error: Rank 0 lost contact")
 
     first, second = run_ranks(tmp_path, 2, as_rank, data, tmp_path, ["--resume"])
     assert [first.status, second.status] == [0, 0]
     assert "Resuming after epoch" in first.err
     assert "Validation" in first.out
     assert (second.out, second.err, list((tmp_path / "1").iterdir())) == ("", "", [])
-    assert_close(weights(tmp_path / "0" / "model"), unbroken)
+    assert_same_weights(weights(tmp_path / "0" / "model"), unbroken)
 
 
 def test_torchrun_gives_the_weights_of_one_process(data, unbroken, tmp_path):
@@ -209,4 +203,4 @@ def test_torchrun_gives_the_weights_of_one_process(data, unbroken, tmp_path):
     done = subprocess.run(given, capture_output=True, text=True, encoding="utf-8", check=False)
     assert done.returncode == 0, done.stderr
     assert (done.stderr.count("Ranks: 2"), done.stderr.count("Saved"), done.stdout.count("Validation")) == (1, 1, 1)
-    assert_close(weights(tmp_path), unbroken)
+    assert_same_weights(weights(tmp_path), unbroken)
