@@ -29,3 +29,21 @@ def model(model_folder):
     import recurra
 
     return recurra.load(model_folder)
+
+
+@pytest.fixture
+def run(capsys, tmp_path, monkeypatch):
+    """The command line, in a scratch folder. Gives the status, the output and the notes."""
+    from recurra.cli import main
+
+    monkeypatch.chdir(tmp_path)
+
+    def run(*arguments):
+        status = 0
+        try:
+            main([str(argument) for argument in arguments])
+        except SystemExit as stop:
+            status = stop.code
+        return status, *capsys.readouterr()
+
+    return run

@@ -10,24 +10,7 @@ import polars as pl
 import pytest
 from toy import reviews, tickets
 
-from recurra.cli import main
-
 SMALL = ["--epochs", "2", "--hidden-size", "8", "--threads", "1", "--no-refit"]
-
-
-@pytest.fixture
-def run(capsys, tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-
-    def run(*arguments):
-        status = 0
-        try:
-            main([str(argument) for argument in arguments])
-        except SystemExit as stop:
-            status = stop.code
-        return status, *capsys.readouterr()
-
-    return run
 
 
 def test_train_prints_its_choices_and_the_score_beside_the_baseline(run, reviews_file, tmp_path):
