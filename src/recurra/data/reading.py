@@ -174,7 +174,8 @@ def _read_file(file: File, options: ReadOptions) -> Iterator[Table]:
 
 def _read_text_file(file: File, text: IO[str], options: ReadOptions) -> Iterator[Table]:
     start = text.read(1 << 16).lstrip()
-    if start and (file.suffix in (".json", ".jsonl", ".ndjson") or re.match(r'(\[\s*)?\{\s*"[^"\n]*"\s*:', start)):
+    is_json = file.suffix in (".json", ".jsonl", ".ndjson") or re.match(r'(\[\s*)?\{\s*"[^"\n]*"\s*:', start)
+    if start and is_json and not is_plain_text(file, start, options):
         _refuse(options, file.name, "columns")
         return read_json(file, text)
     if start.startswith("<") and file.suffix in (".xls", ".xlsx", ".html", ".htm", ".xml"):
