@@ -4,7 +4,7 @@ import pytest
 import torch
 from kernels.parity import as_list, as_state, assert_near, build
 
-from recurra.kernels.cpu import reading
+from recurra.kernels.cpu import inference
 from recurra.nn import GRU, LSTM, Pooling, StepEmbedding
 from recurra.nn.fusing import read_fused
 
@@ -54,7 +54,7 @@ def test_values_and_gradients(cell, hidden, options, kind, by_id):
 
 
 def test_a_table_too_large_to_keep(monkeypatch):
-    monkeypatch.setattr(reading, "_LARGEST_TABLE", 100)
+    monkeypatch.setattr(inference, "_LARGEST_TABLE", 100)
     embedding, layer, ids, lengths = parts("gru", 8)
     expected = separately(embedding, layer, ids, lengths, "max")
     with torch.no_grad():
@@ -120,3 +120,16 @@ def test_what_is_kept_follows_every_kind_of_change():
         expected = separately(embedding, layer, ids, lengths, "max")
         assert found.equal(expected)
         assert stacked.equal(expected)
+
+
+def test_more_threads_than_distinct_ids(monkeypatch):
+    monkeypatch.setattr(torch, "get_num_threads", lambda: 6)
+    embedding, layer, ids, lengths = parts("lstm", 40, batch=30, bidirectional=True)
+    ids, weights = ids % 2, [embedding.weight, *layer.parameters()]
+    with torch.autocast("cpu"):
+        results = (
+            read_fused(layer, embedding.weight, ids, lengths, False),
+            separately(embedding, layer, ids, lengths, "last"),
+        )
+    for found, expected in zip(*(torch.autograd.grad(result.sum(), weights) for result in results), strict=True):
+        assert_near(found.to_dense(), expected.to_dense(), 2e-2)

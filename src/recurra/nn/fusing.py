@@ -36,4 +36,4 @@ def read_fused(layer: Recurrent, source: Tensor, ids: Tensor | None, lengths: Te
         return None
     mask = layer.recurrent_mask(source, shape[0])
     arguments = Layer(source, weights, None, None, lengths, mask, layer.cell, bool(layer.bidirectional), True)
-    return kernels.read(arguments, None if ids is None else ids[..., 0], peak)
+    return kernels.read(arguments, ids, peak)

@@ -48,12 +48,12 @@ def _sum_rows(part: int, parts: int, table: np.ndarray, ids: np.ndarray, sums: n
 
 @_kernel
 def _number_rows(ids: np.ndarray, slots: np.ndarray, rows: np.ndarray) -> int:
-    """List the used rows, rising, and give each its place in that list."""
+    """List row 0 and the used rows, rising, and give each its place in that list."""
     for step in range(len(ids)):
         for slot in range(ids.shape[1]):
             slots[ids[step, slot]] = 1
-    count = 0
-    for row in range(1, len(slots)):
+    count, slots[0] = 0, 1
+    for row in range(len(slots)):
         used = slots[row]
         rows[count], slots[row] = row, count
         count += used
@@ -71,8 +71,8 @@ def _sum_gradients(
             d_rows[place, column] = 0
     for step in range(len(ids)):
         for slot in range(ids.shape[1]):
-            place = slots[ids[step, slot]]
-            if ids[step, slot] > 0 and first <= place < last:
+            place = slots[ids[step, slot]] - 1
+            if first <= place < last:
                 for column in range(d_rows.shape[1]):
                     d_rows[place, column] += d_sums[step, column]
 
@@ -116,15 +116,16 @@ def sum_rows(table: Tensor, ids: Tensor) -> Tensor:
     return _add_rows(table, _checked(ids, len(table)), ids.shape[:-1])
 
 
-def renumber(ids: Tensor, size: int) -> tuple[Tensor, Tensor]:
-    """Row 0 and the other rows that `ids` of [batch, time] use, rising, and each id's place among them, as int32."""
+def renumber(ids: Tensor, size: int) -> tuple[np.ndarray, np.ndarray]:
+    """Row 0 and the other rows that `ids` use, rising, and each id's place among them, as int32."""
     flat = _checked(ids, size)
     slots, rows = _used_rows(flat, size)
-    return torch.from_numpy(rows), torch.from_numpy(slots.take(flat) + 1)
+    return rows, slots.take(flat)
 
 
-def sparse_gradient(rows: Tensor, d_rows: Tensor, shape: torch.Size) -> Tensor:
-    return torch.sparse_coo_tensor(rows[None], d_rows, shape, check_invariants=False, is_coalesced=True)
+def sparse_gradient(rows: np.ndarray, d_rows: Tensor, shape: torch.Size) -> Tensor:
+    indices = torch.from_numpy(rows[None])
+    return torch.sparse_coo_tensor(indices, d_rows, shape, check_invariants=False, is_coalesced=True)
 
 
 def _checked(ids: Tensor, size: int) -> np.ndarray:
@@ -142,11 +143,8 @@ def _add_rows(table: Tensor, ids: np.ndarray, shape: torch.Size) -> Tensor:
 
 
 def _used_rows(ids: np.ndarray, size: int) -> tuple[np.ndarray, np.ndarray]:
-    """Each used row's place among those after row 0; and row 0, then those."""
-    slots, rows = np.zeros(size, np.int32), np.zeros(min(size, ids.size) + 2, np.int64)
-    count = _number_rows(ids, slots, rows[1:])
-    slots[0] = -1
-    return slots, rows[: count + 1]
+    slots, rows = np.zeros(size, np.int32), np.empty(min(size, ids.size) + 2, np.int64)
+    return slots, rows[: _number_rows(ids, slots, rows)]
 
 
 class _SumRows(torch.autograd.Function):
@@ -163,7 +161,7 @@ class _SumRows(torch.autograd.Function):
         d_rows = d_sums.new_empty(len(rows) - 1, width)
         flat = d_sums.contiguous().numpy().reshape(len(ctx.ids), width)
         launch(_sum_gradients, _parts(flat.size), flat, ctx.ids, slots, d_rows.numpy())
-        return sparse_gradient(torch.from_numpy(rows[1:]), d_rows, ctx.shape), None
+        return sparse_gradient(rows[1:], d_rows, ctx.shape), None
 
 
 def update_rows(

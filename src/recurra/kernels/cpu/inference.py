@@ -10,26 +10,35 @@ from recurra.kernels.arguments import Layer, check_layer, check_tensor
 from recurra.kernels.cpu import memory
 from recurra.kernels.cpu.bfloat16 import pairs_wanted
 from recurra.kernels.cpu.layer import Call, groups_for, refuse
-from recurra.kernels.cpu.layout import NO_GRID, NO_POOLING, NO_TABLE, NO_WEIGHTS
+from recurra.kernels.cpu.layout import NO_GRID, NO_POOLING, NO_TABLE, NO_WEIGHTS, Table
 from recurra.kernels.cpu.passes import forward_pass
 from recurra.kernels.cpu.threads import thread_pool, threads_for
 
 Addresses = tuple[int, ...]
+_LARGEST_TABLE = 1 << 24  # floats
 
 
 class Packed:
-    """One layer's weights, ready for the time loop."""
+    """One layer's weights, ready for the time loop. If it has `terms`, it reads the ids of the embedding `vectors`."""
 
-    def __init__(self, cell: str, weights: Sequence[Tensor], directions: int, paired: bool) -> None:
-        x = weights[0].new_empty(0, 1, weights[0].shape[-1])
-        layer = Layer(x, weights, None, None, None, None, cell, directions == 2, True)
+    def __init__(
+        self, cell: str, weights: Sequence[Tensor], directions: int, paired: bool, vectors: Tensor | None = None
+    ) -> None:
+        size, features = (0, weights[0].shape[-1]) if vectors is None else vectors.shape
+        layer = Layer(
+            weights[0].new_empty(0, 1, features), weights, None, None, None, None, cell, directions == 2, True
+        )
         check_layer(layer)
         call = Call(layer, paired)
         self.layout, self.directions, self.width = call.layout, directions, layer.output_shape[2]
-        self._weights = memory.empty(directions * call.layout.packed_size)
-        self._address, self._pass = self._weights.data_ptr() >> 2, forward_pass(cell)
-        # A pass over no rows does nothing but pack.
-        call.forward(None, [None], None, packed=self._address)
+        self._weights, self._pass = memory.empty(directions * call.layout.packed_size), forward_pass(cell)
+        self._address, table, room = call.address(self._weights), NO_TABLE, directions * size * call.layout.term_row
+        self.terms = memory.empty(room) if 0 < room <= _LARGEST_TABLE else None
+        if self.terms is not None:
+            table = Table(call.address(self.terms), size, call.address(vectors), 0)
+        # A pass over no rows does nothing but pack and project.
+        call.forward(None, [None], None, packed=self._address, table=table)
+        self._table = table._replace(vectors=0)
 
     def run(
         self,
@@ -40,7 +49,6 @@ class Packed:
         output: Addresses = NO_GRID,
         first: Addresses = (0, 0),
         last: Addresses = (0, 0),
-        table: Addresses = NO_TABLE,
         pooling: Addresses = NO_POOLING,
     ) -> None:
         """The arguments are `Pass`'s, and the caller answers for the addresses."""
@@ -65,7 +73,7 @@ class Packed:
             0,
             self._address,
             scratch.data_ptr() >> 2,
-            table,
+            self._table,
             pooling,
         )
         if not self._pass(layout, job):

@@ -71,11 +71,12 @@ class Grid(NamedTuple):
 
 
 class Table(NamedTuple):
-    """Each id's input terms for both directions, unpadded. In a backward pass, their gradients from each group."""
+    """Each id's input terms, for each direction. In a backward pass, their gradients, for each group as well."""
 
-    address: int
-    row: int
-    size: int
+    terms: int
+    size: int  # the number of ids
+    vectors: int  # an embedding, whose row 0 counts as zeros; absent if the terms are there already
+    rows: int  # the embedding's row for each id, as int64; absent if that is the id itself
 
 
 class Pooling(NamedTuple):
@@ -86,7 +87,7 @@ class Pooling(NamedTuple):
     peak: int  # whether that is where the feature peaks, or else the last
 
 
-NO_GRID, NO_TABLE, NO_POOLING = Grid(0, 0, 0), Table(0, 0, 0), Pooling(0, 0, 0)
+NO_GRID, NO_TABLE, NO_POOLING = Grid(0, 0, 0), Table(0, 0, 0, 0), Pooling(0, 0, 0)
 NO_WEIGHTS = (0, 0, 0, 0, 0, 0, 0, 0)  # they are packed already
 
 

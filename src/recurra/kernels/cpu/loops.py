@@ -18,28 +18,19 @@ from recurra.kernels.cpu.bands import (
     slots_in,
     zero_padding,
 )
-from recurra.kernels.cpu.jit import inline, routine
+from recurra.kernels.cpu.jit import inline
 from recurra.kernels.cpu.layout import Grid, Layout, Pass
-from recurra.kernels.cpu.operands import as_left, as_right, panels_at
-from recurra.kernels.cpu.product import product
-from recurra.kernels.cpu.tables import clear_terms, move_terms, terms_of
-from recurra.kernels.cpu.tile import PANEL
+from recurra.kernels.cpu.tables import add_step, clear, id_at, table_of
+from recurra.kernels.cpu.terms import add_weight_gradients, multiply
 from recurra.kernels.cpu.vectors import (
     LANES,
     load,
     load_each,
     load_some,
-    on_stack,
     store,
     store_each,
-    store_one,
     store_some,
 )
-
-Rows = tuple[int, int]  # an address and a stride
-Size = tuple[int, int, int]  # rows, columns, depth
-
-_LOOKED_UP = 24  # slots in a chunk that needs no product, unless one step has more
 
 # `loops_of` binds these to a cell's own.
 cell_step: Any = None
@@ -68,7 +59,7 @@ def _forward(part: int, parts: int, layout: Layout, job: Pass, dealt: ndarray) -
     x, x_terms, r_terms = band + layout.x_at, band + layout.x_terms_at, band + layout.r_terms_at
     w_ih, w_hh, b_ih, b_hh = packed, packed + layout.w_hh_at, packed + layout.b_ih_at, packed + layout.b_hh_at
     output = Grid(job.output.address + direction * hidden if job.output.address else 0, job.output.row, job.output.step)
-    table = job.table.address + direction * TERMS * hidden if job.table.address else 0
+    table = table_of(layout, job, direction, 0)
     begin, count, bands = bands_of(job, group)
     record = job.saved + (direction * job.batch * job.steps + slots_in(dealt[:begin])) * layout.record
 
@@ -77,26 +68,26 @@ def _forward(part: int, parts: int, layout: Layout, job: Pass, dealt: ndarray) -
         open_band(layout, job, rows, direction, band, True)
         first, longest = 0, rows[0, 1] if count else 0
         while first < longest:
-            stop, slots = next_chunk(rows, first, longest, 1, max(len(rows), _LOOKED_UP) if table else layout.slots)
-            if table:
-                move_terms(layout, job, table, rows, direction, first, stop, x_terms, True)
-            else:
+            stop, slots = next_chunk(rows, first, longest, 1, layout.slots)
+            if not table:
                 move_chunk(layout, job.x, rows, direction, first, stop, x, True)
                 size = slots, width, features
-                _multiply(layout, band, (x_terms, layout.term_row), b_ih, (x, layout.input_row), w_ih, size)
+                multiply(layout, band, (x_terms, layout.term_row), b_ih, (x, layout.input_row), w_ih, size)
             slot = x_terms
             for step in range(first, stop):
                 live = running(rows, step)
                 depth = hidden if step or job.first[0] else 0  # a state of zeros adds nothing to the bias
                 fed = band + layout.fed_at, layout.band_row
-                _multiply(layout, band, (r_terms, layout.term_row), b_hh, fed, w_hh, (live, width, depth))
+                multiply(layout, band, (r_terms, layout.term_row), b_hh, fed, w_hh, (live, width, depth))
                 for index in range(live):
                     own, recurrent = band + index * layout.band_row, r_terms + index * layout.term_row
                     target = place(output, rows, index, step, direction)
-                    if not table:
+                    if table:
+                        slot = table + id_at(job, rows, index, step, direction) * layout.term_row
+                        coming = id_at(job, rows, index, min(step + 1, rows[index, 1] - 1), direction)
+                        fetch(table + coming * layout.term_row, width)
+                    else:
                         fetch(place(job.x, rows, index, step + stop - first, direction), features)
-                    elif step + stop - first < rows[index, 1]:
-                        fetch(terms_of(table, job, rows, index, step + stop - first, direction), TERMS * hidden)
                     fetch(place(output, rows, index, step + 1, direction), hidden if output.address else 0)
                     for n in range(0, units, LANES):
                         before = load_each(own + n, units, STATES)
@@ -131,10 +122,8 @@ def _backward(part: int, parts: int, layout: Layout, job: Pass, dealt: ndarray, 
     begin, count, bands = bands_of(job, group)
     records = job.saved + (direction * job.batch * job.steps + slots_in(dealt[:begin])) * layout.record
     fresh = True  # the weights' gradients are yet to be written, even if there is no step to take
-    d_table = 0
-    if job.table.address:
-        d_table = job.table.address + group * job.table.size * job.table.row + direction * TERMS * hidden
-        clear_terms(d_table, job, TERMS * hidden)
+    d_table = table_of(layout, job, direction, group)
+    clear(d_table, job.table.size * term_row)
 
     for number in range(bands):
         rows = dealt[begin + number * count // bands : begin + (number + 1) * count // bands]
@@ -152,9 +141,10 @@ def _backward(part: int, parts: int, layout: Layout, job: Pass, dealt: ndarray, 
                 for index in range(live):
                     own, terms = band + index * layout.band_row, (slot + index) * term_row
                     source = place(d_output, rows, index, step, direction)
-                    fetch(place(job.x, rows, index, step, direction), 0 if d_table else layout.features)
                     if d_table:
-                        fetch(terms_of(d_table, job, rows, index, step, direction), TERMS * hidden)
+                        fetch(d_table + id_at(job, rows, index, step, direction) * term_row, width)
+                    else:
+                        fetch(place(job.x, rows, index, step, direction), layout.features)
                     fetch(place(d_x, rows, index, step, direction), layout.features if d_x.address else 0)
                     fetch(place(d_output, rows, index, step - 1, direction), hidden if job.output.address else 0)
                     for n in range(0, units, LANES):
@@ -176,51 +166,19 @@ def _backward(part: int, parts: int, layout: Layout, job: Pass, dealt: ndarray, 
                             store_each(d_r_terms + terms + n, units, d_recurrent)
                         store(h + (slot + index) * layout.unit_row + n, before[0] * mask)
                         record += (STATES + GATES) * LANES
+                if d_table:
+                    add_step(layout, job, d_table, rows, direction, step, d_x_terms + slot * term_row)
                 if step or job.last[0]:
                     d_fed, d_terms = (band + layout.fed_at, layout.band_row), (d_r_terms + slot * term_row, term_row)
-                    _multiply(layout, band, d_fed, 0, d_terms, w_hh, (live, units, width))
-            if d_table:
-                move_terms(layout, job, d_table, rows, direction, stop + 1, last + 1, d_x_terms, False)
-            else:
+                    multiply(layout, band, d_fed, 0, d_terms, w_hh, (live, units, width))
+            if not d_table:
                 move_chunk(layout, job.x, rows, direction, stop + 1, last + 1, x, True)
-            _add_weight_gradients(layout, band, d_r_terms, slots, fresh, d_table != 0)
+            add_weight_gradients(layout, band, d_r_terms, slots, fresh, d_table != 0)
             if d_x.address:
-                _multiply(
+                multiply(
                     layout, band, (x, layout.input_row), 0, (d_x_terms, term_row), w_ih, (slots, layout.inputs, width)
                 )
                 move_chunk(layout, d_x, rows, direction, stop + 1, last + 1, x, False)
             last, fresh = stop, False
         close_band(layout, job, rows, direction, band, False)
         zero_padding(d_x, rows, job.steps, layout.features)
-
-
-@routine
-def _multiply(layout: Layout, band: int, out: Rows, bias: int, left: Rows, weights: int, size: Size) -> None:
-    """`out = left @ weights + bias`, for weights that are packed."""
-    rows, _, depth = size
-    operand = as_left(band + layout.left_at, (left[0], left[1], 1), rows, depth, layout.paired)
-    product(out, (bias, 0), operand, panels_at(weights, depth, layout.paired), size, layout.paired)
-
-
-@routine
-def _add_weight_gradients(layout: Layout, band: int, d_r_terms: int, slots: int, fresh: bool, tabled: bool) -> None:
-    width, paired, d_x_terms, one = layout.width, layout.paired, band + layout.x_terms_at, on_stack(1)
-    left = 0, 0, 0
-    store_one(one, 1.0)
-    for recurrent, d_terms, operand, row, columns, d_matrix, d_bias in (
-        (True, d_r_terms, layout.h_at, layout.unit_row, layout.units, layout.d_w_hh_at, layout.d_b_hh_at),
-        (False, d_x_terms, layout.x_at, layout.input_row, layout.inputs, layout.d_w_ih_at, layout.d_b_ih_at),
-    ):
-        own_terms = recurrent or d_x_terms != d_r_terms
-        if own_terms:
-            total, right = (band + d_bias, 0), (d_terms, layout.term_row, PANEL)
-            product(total, (0, 0) if fresh else total, (one, 0, 0), right, (1, width, slots), False)
-        else:
-            for n in range(0, width, LANES):
-                store(band + d_bias + n, load(band + layout.d_b_hh_at + n))
-        if recurrent or not tabled:
-            if own_terms:
-                left = as_left(band + layout.left_at, (d_terms, 1, layout.term_row), width, slots, paired)
-            right = as_right(band + layout.right_at, (band + operand, row, 1), slots, columns, paired)
-            total = band + d_matrix, row
-            product(total, (0, 0) if fresh else total, left, right, (width, columns, slots), paired)

@@ -13,7 +13,7 @@ from recurra.kernels.cpu.bands import deal_rows
 from recurra.kernels.cpu.jit import entry
 from recurra.kernels.cpu.layout import Grid, Layout, Pass, Weights
 from recurra.kernels.cpu.loops import loops_of
-from recurra.kernels.cpu.tables import ids_in_range
+from recurra.kernels.cpu.tables import ids_in_range, project, unproject
 from recurra.kernels.cpu.threads import run_parts
 from recurra.kernels.cpu.weights import collect, pack
 
@@ -36,6 +36,8 @@ def _forward_pass(layout: Layout, job: Pass) -> bool:
         return False
     if job.weights[1]:
         pack(layout, job, True)
+    if job.table.vectors:
+        project(layout, job)
     run_parts(loop, job.pool, job.directions * job.groups, (layout, job, rows))
     return True
 
@@ -46,6 +48,9 @@ def _backward_pass(layout: Layout, job: Pass, d_weights: Weights, d_x: Grid) -> 
         return False
     d_x_reverse = Grid(job.scratch + parts * layout.backward_size if d_x.address else 0, d_x.row, d_x.step)
     pack(layout, job, False)
-    run_parts(loop, job.pool, parts, (layout, job, rows, (d_x, d_x_reverse)))
-    collect(layout, job, d_weights, (d_x.address, d_x_reverse.address))
+    d_xs, none = (d_x.address, d_x_reverse.address), Grid(0, 0, 0)
+    run_parts(loop, job.pool, parts, (layout, job, rows, (none, none) if job.table.terms else (d_x, d_x_reverse)))
+    if job.table.terms:
+        unproject(layout, job, d_xs)
+    collect(layout, job, d_weights, d_xs)
     return True

@@ -29,8 +29,6 @@ def _pack_part(part: int, parts: int, layout: Layout, job: Pass, forward: bool) 
         for which in range(2):
             matrix, size = (own + layout.w_hh_at, layout.hidden) if which else (own, layout.features)
             source, bias = job.weights[4 * direction + which] + row * size, job.weights[4 * direction + 2 + which]
-            if job.table.address and not which:
-                continue
             if forward:
                 target = matrix + padded // PANEL * panels_at(matrix, size, paired)[2] + padded % PANEL
                 copy_columns((target, PANEL, 0), source, size, size, real, paired)
@@ -67,14 +65,14 @@ def _collect_part(part: int, parts: int, layout: Layout, job: Pass, d_weights: W
             matrix, bias = d_weights[4 * direction + which], d_weights[4 * direction + 2 + which]
             at, stride = (layout.d_w_hh_at, layout.unit_row) if which else (layout.d_w_ih_at, layout.input_row)
             size = layout.hidden if which else layout.features
-            for k in range(real if matrix else 0):
+            for k in range(real):
                 _add_up(matrix + (row + k) * size, own + at + (padded + k) * stride, size, groups, apart)
             if bias:
                 _add_up(
                     bias + row, own + (layout.d_b_hh_at if which else layout.d_b_ih_at) + padded, real, groups, apart
                 )
     if d_xs[0] and job.directions == 2:
-        first, stop = share(part, parts, job.batch * job.steps * layout.features, 1)
+        first, stop = share(part, parts, (job.table.size or job.batch * job.steps) * layout.features, 1)
         _add_up(d_xs[0] + first, d_xs[0] + first, stop - first, 2, d_xs[1] - d_xs[0])
 
 
