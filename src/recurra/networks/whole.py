@@ -80,7 +80,8 @@ class WholeNetwork(torch.nn.Module):
 
     def example_batch(self, rows: int, steps: int) -> dict[str, Tensor]:
         """What `forward` takes. The ids of a step and the entries of a sparse row grow in number with `steps`."""
-        architecture, lengths, batch = self.architecture, torch.linspace(steps, 1, rows).long(), {}
+        architecture, lengths = self.architecture, torch.linspace(steps, 1, rows).long()
+        batch: dict[str, Tensor] = {}
         for i in range(architecture.texts):
             ids = torch.randint(architecture.table_size, (rows, steps, 1 + steps // 4), dtype=torch.int32)
             batch |= {f"text{i}": ids, f"text{i}.lengths": lengths.clone()}

@@ -4,6 +4,7 @@ A chunk's logits lie as [classes, tokens], so that sums over classes run down wh
 classes. A block is exponentiated against its own peak while it is in the cache, and rescaled once all peaks are known.
 """
 
+from math import ceil
 from typing import Any, NamedTuple
 
 import torch
@@ -81,10 +82,10 @@ def _run(x: Tensor, weight: Tensor, bias: Tensor, targets: Tensor, smoothing: fl
             raise IndexError(f"Target {target} is out of bounds.")
 
     most = min(max(_LOGITS // classes // PANEL * PANEL, _FEWEST_TOKENS), _MOST_TOKENS)
-    size = round_up(-(-len(real) // -(-len(real) // most)), PANEL)
+    size = round_up(ceil(len(real) / ceil(len(real) / most)), PANEL)
     parts = threads_for(len(real) * classes * width)
-    block = min(_BLOCK, round_up(-(-classes // parts), TILE_ROWS))
-    blocks, row = -(-classes // block), spaced(size)
+    block = min(_BLOCK, round_up(ceil(classes / parts), TILE_ROWS))
+    blocks, row = ceil(classes / block), spaced(size)
     parts = min(parts, blocks)
     room = packed_size(block, width, False) + left_size(block, max(size, width))
     scratch, logits = memory.scratch(parts * room), memory.empty(classes, row)
