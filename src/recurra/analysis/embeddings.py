@@ -27,7 +27,7 @@ from recurra.tasks.stepwise.text import TextTagger
 from recurra.tasks.whole import WholeTask
 
 MOST_CANDIDATES = 50_000
-_AT_ONCE, _COMMON = 4096, 1000
+_AT_ONCE, _COMMON, _LONGEST_WORD = 1024, 1000, 100
 _NO_WORD = re.compile(rf"{PADDING}|{UNKNOWN}|</?s>|<0x[0-9A-F]{{2}}>")
 _STARTS_A_WORD = "▁"
 
@@ -96,7 +96,11 @@ class Embeddings:
             table = table.with_columns_named(columns, "a text of the model")
             texts = [text for column in columns for text in read_texts(table, column)]
             counts = count_words(texts, split_symbols=self._text.script != "symbols")
-        return [word for word, _ in counts.most_common(MOST_CANDIDATES) if any(map(str.isalnum, word))]
+        return [
+            word
+            for word, _ in counts.most_common(MOST_CANDIDATES)
+            if any(map(str.isalnum, word)) and len(word) <= _LONGEST_WORD
+        ]
 
     @cached_property
     def _vocabulary(self) -> tuple[list[str], np.ndarray]:
@@ -128,15 +132,14 @@ class Embeddings:
             ids = encoded.ragged("tokens")
             # What stands for any unknown word says nothing of this one.
             ids.values[self._nameless[ids.values[:, 0]], 0] = 0
-            flat = {name: encoded.ragged(name).values[None] for name in encoded.columns}
-            if not len(ids.values):
-                continue
-            batch = to_tensors(flat, table.device)
+            batch = to_tensors(encoded.batch(np.arange(len(encoded))), table.device)
             if isinstance(self._task, TextTagger):
                 steps = self._network.embed(batch)[0]
             else:
-                steps = (table[batch["tokens"][0].long()] * (batch["tokens"][0, ..., None] > 0)).sum(dim=1)
-            np.add.at(vectors, start + ids.owners(), steps.cpu().numpy() / ids.lengths[ids.owners(), None])
+                steps = (table[batch["tokens"].long()] * (batch["tokens"][..., None] > 0)).sum(dim=2)
+            real = np.arange(steps.shape[1]) < ids.lengths[:, None]
+            shares = real / ids.lengths.clip(1)[:, None]
+            vectors[start : start + _AT_ONCE] = np.einsum("ws,wsv->wv", shares, steps.cpu().numpy())
         return vectors
 
     def _encode(self, words: Sequence[str]) -> Encoded:

@@ -63,18 +63,18 @@ class Gradients(View):
 
     def grids(self) -> list[Grid]:
         longest = max(len(curve.norms) for curve in self.curves)
-        distances = [distance for distance in (1, 5, 10, 20, 50, 100, 200) if distance < longest][-4:]
+        distances = [distance for distance in (1, 5, 10, 20, 50, 100, 200) if distance < longest][-3:]
         rows = [
             [
                 curve.name,
-                *(_rough(curve.norms[distance]) if distance < len(curve.norms) else None for distance in distances),
+                *(float(curve.norms[distance]) if distance < len(curve.norms) else None for distance in distances),
                 spell_memory(curve.memory, curve.reaches_the_end),
                 curve.verdict,
             ]
             for curve in self.curves
         ]
         header = ["layer", *(f"{distance} back" for distance in distances), "memory", "verdict"]
-        return [Grid("The share of a gradient that arrives some steps back", header, rows)]
+        return [Grid("The share of a gradient that arrives some steps back", header, rows, digits=2)]
 
     def remarks(self) -> list[str]:
         unit = f" (a step is a {self.step})" * (self.step != "step")
@@ -162,7 +162,7 @@ def judge(curves: Sequence[Curve], advise: Callable[[Curve], str]) -> Gradients:
     if worst.verdict == "exploding":
         finding = f"In {worst.name}, the gradient grows {worst.norms.max():.3g}-fold on its way back."
     else:
-        share = f"{_rough(worst.norms[worst.needed]):g}"
+        share = f"{worst.norms[worst.needed]:.2g}"
         finding = f"In {worst.name}, the weakest, {share} of the gradient arrives {worst.needed} steps back."
     advice = f"{finding} {'Nothing needs changing.' if worst.verdict == 'healthy' else advise(worst)}"
     return Gradients(list(curves), furthest.memory, furthest.reaches_the_end, worst.verdict, advice)
@@ -202,7 +202,3 @@ def _affordable(call: Call) -> Call:
     rows = torch.nonzero(lengths > 1)[:most, 0]
     steps = int(lengths[rows].max())
     return replace(call, x=x[rows, :steps], lengths=lengths[rows], state=[part[:, rows] for part in state])
-
-
-def _rough(value: float) -> float:
-    return float(f"{value:.2g}")

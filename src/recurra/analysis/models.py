@@ -102,7 +102,14 @@ def _graph(network: Any, task: Task, rows: int, steps: int) -> list[Node]:
     nodes = trace_graph(network, [batch], {}, shown, lambda path: path == "encoder.backbone")
     nodes = leading_to(nodes, lambda node: node.role == "output" and node.name in outputs)
     names = {"input": inputs, "output": outputs}
-    return [replace(node, name=names[node.role][node.name]) if node.role in names else node for node in nodes]
+    nodes = [replace(node, name=names[node.role][node.name]) if node.role in names else node for node in nodes]
+    if "linear" in outputs:  # the two outputs are blended outside of the network
+        *nodes, own, linear = nodes
+        nodes += [
+            Node("join", "blend", "join", own.sources + linear.sources, own.shape),
+            replace(own, sources=[len(nodes)]),
+        ]
+    return nodes
 
 
 def _ends(task: Task) -> tuple[dict[str, str], dict[str, str]]:
@@ -110,7 +117,7 @@ def _ends(task: Task) -> tuple[dict[str, str], dict[str, str]]:
     columns, targets = ", ".join(task.input_kinds), ", ".join(task.target_kinds)
     if isinstance(task, WholeTask | SeriesTagger):
         blends = any("linear" in target.model.sources for target in task.targets)
-        outputs = {"network": targets} | ({"linear": f"{targets} (to blend in)"} if blends else {})
+        outputs = dict.fromkeys(["network", *["linear"] * blends], targets)
         if isinstance(task, SeriesTagger):
             return {"frames": columns}, outputs
         inputs = {f"text{place}": column for place, column in enumerate(task.inputs.text_columns)}

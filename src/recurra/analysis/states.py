@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 _GATES = ("input", "forget", "output", "reset", "update")
-_MOST_ROWS, _MOST_DRAWN = 40, 4
+_MOST_ROWS, MOST_DRAWN = 40, 4
 
 
 @dataclass(frozen=True)
@@ -52,7 +52,7 @@ class States(View):
 
     def draw(self, figure: "Figure") -> None:
         panes = []
-        for layer in self.layers[:_MOST_DRAWN]:
+        for layer in self.layers[:MOST_DRAWN]:
             states = {"hidden state": layer.hidden} | ({} if layer.cell is None else {"cell state": layer.cell})
             panes.append(
                 (layer.name, layer.steps, states | {f"{name} gate": gate for name, gate in layer.gates.items()})

@@ -12,12 +12,15 @@ from rich.text import Text
 
 from recurra.summary import format_score
 
+_LONGEST_NAME = 30  # a longer text may wrap
+
 
 @dataclass(frozen=True)
 class Grid:
     title: str
     header: Sequence[str]
     rows: Sequence[Sequence[Any]]  # of texts and numbers; None is a number that is missing
+    digits: int | None = None  # the significant ones of a fraction; by default as for a score
 
     @classmethod
     def of(cls, title: str, records: Sequence[Mapping[str, Any]]) -> Self:
@@ -28,18 +31,26 @@ class Grid:
         for name, numeric in zip(self.header, self._numeric(), strict=True):
             table.add_column(plain(name), justify="right" if numeric else "left", overflow="fold")
         for row in self.rows:
-            table.add_row(*(plain(_spelled(value)) for value in row))
+            table.add_row(*(plain(self._spelled(value)) for value in row))
         return table
 
     def for_page(self) -> str:
-        kinds = [' class="number"' * numeric for numeric in self._numeric()]
+        numeric = self._numeric()
+
+        def cell(tag: str, text: str, is_number: bool) -> str:
+            kind = ' class="number"' if is_number else ' class="prose"' if len(text) > _LONGEST_NAME else ""
+            return f"<{tag}{kind}>{html.escape(text)}</{tag}>"
 
         def line(tag: str, values: Sequence[Any]) -> str:
-            cells = zip(kinds, values, strict=True)
-            return "".join(f"<{tag}{kind}>{html.escape(_spelled(value))}</{tag}>" for kind, value in cells)
+            return "".join(cell(tag, self._spelled(value), kind) for value, kind in zip(values, numeric, strict=True))
 
         body = "".join(f"<tr>{line('td', row)}</tr>" for row in self.rows)
         return f"<table><thead><tr>{line('th', self.header)}</tr></thead><tbody>{body}</tbody></table>"
+
+    def _spelled(self, value: Any) -> str:
+        if isinstance(value, str):
+            return value
+        return f"{value:.{self.digits}g}" if self.digits and isinstance(value, float) else format_score(value)
 
     def _numeric(self) -> list[bool]:
         columns = range(len(self.header))
@@ -60,7 +71,3 @@ def plain(text: str) -> Text:
 
 def printable(text: str) -> str:
     return "".join(character if character.isprintable() else " " for character in text)
-
-
-def _spelled(value: Any) -> str:
-    return value if isinstance(value, str) else format_score(value)

@@ -44,7 +44,7 @@ def draw_weights(
 
 
 def draw_attention(figure: "Figure", read: Sequence[str], written: Sequence[str], weights: np.ndarray) -> None:
-    figure.set_size_inches(max(4.8, _inches(read) + 1.6), _inches(written) + 1.3)
+    figure.set_size_inches(max(4.8, _inches(read) + 1.6), max(2.5, _inches(written) + 1.3))
     axes = figure.subplots()
     axes.imshow(weights, cmap="Blues", vmin=0, vmax=1, aspect="auto", interpolation="none")
     _name_ticks(axes.xaxis, read)
@@ -78,7 +78,7 @@ def draw_states(figure: "Figure", layers: Sequence[tuple[str, Sequence[str], Map
     """A column for each layer, given as its name, its steps' names, and [steps, units] for each state and gate."""
     columns, panes = min(2, len(layers)), max(len(values) for _, _, values in layers)
     rows = math.ceil(len(layers) / columns)
-    width = max(5.0, max(_inches(steps) for _, steps, _ in layers) * 0.7 + 1.4)
+    width = max(5.2, max(_inches(steps) for _, steps, _ in layers) * 0.7 + 1.4)
     figure.set_size_inches(width * columns, rows * (1.1 + 0.9 * panes))
     for part, (title, steps, values) in zip(figure.subfigures(rows, columns, squeeze=False).flat, layers, strict=False):
         stack = part.subplots(len(values), sharex=True, squeeze=False)[:, 0]
@@ -93,16 +93,20 @@ def draw_states(figure: "Figure", layers: Sequence[tuple[str, Sequence[str], Map
             _bare(axes)
         stack[0].set_title(title)
         _name_ticks(stack[-1].xaxis, steps)
-        stack[-1].tick_params(axis="x", rotation=90 * any(len(step) > 1 for step in steps))
+        stack[-1].tick_params(axis="x", rotation=90 * any(len(step) > 1 and not step.isdigit() for step in steps))
 
 
 def _inches(names: Sequence[str]) -> float:
-    return 0.2 * min(len(names), _MOST_TICKS)
+    return 0.2 * min(len(names), _most_ticks(names))
+
+
+def _most_ticks(names: Sequence[str]) -> int:
+    """Numbers, and tokens too many to read, get a tick here and there."""
+    return 12 if len(names) > _MOST_TICKS or all(map(str.isdigit, names)) else _MOST_TICKS
 
 
 def _name_ticks(axis: "Axis", names: Sequence[str]) -> None:
-    most = _MOST_TICKS // 4 if len(names) > _MOST_TICKS else _MOST_TICKS
-    places = range(0, len(names), max(1, math.ceil(len(names) / most)))
+    places = range(0, len(names), max(1, math.ceil(len(names) / _most_ticks(names))))
     axis.set_ticks(places, [short(names[place]) for place in places])
 
 

@@ -8,13 +8,13 @@ from recurra.charts.figures import Draw, inline_svg
 from recurra.charts.grids import Grid
 from recurra.explanation.results import Explanation
 
-_WIDE_POINTS, _WIDE_LETTERS = 420, 72
+_WIDE_POINTS, _WIDE_LETTERS = 420, 78
 
 
 @dataclass(frozen=True)
 class Words:
     text: str
-    tone: str = ""  # healthy, vanishing, exploding, or hint
+    tone: str = ""  # healthy, vanishing, exploding, warning or hint
 
     kind: ClassVar[str] = "words"
     wide: ClassVar[bool] = True
@@ -37,6 +37,7 @@ class Listing:
 
 @dataclass(frozen=True)
 class Confusion:
+    title: str
     labels: list[str]
     matrix: list[list[int]]
 

@@ -21,6 +21,7 @@ from recurra.features.schema import Field
 from recurra.features.text import read_texts
 from recurra.features.truth import Truth
 from recurra.notes import quietly
+from recurra.pipeline.holdout import fingerprints
 from recurra.reporting.blocks import Block, Chart, Listing, Words
 from recurra.scoring.texts import text_scores
 from recurra.settings import Settings
@@ -38,12 +39,14 @@ from recurra.tasks.whole import WholeTask, by_target
 _SHOWN, _SHOWN_INPUTS, _LONGEST_CELL = 10, 3, 240
 _SEARCHED_ROWS, _SEARCHED_LINES, _SEARCHED_PAIRS = 3000, 500, 100
 _TIMELINE_STEPS, _PICTURES, _PICTURE_SIDE = 5000, 6, 96
+_CHANCE_OVERLAP = 0.1  # stock phrases recur in any two samples
 
 
 @dataclass
 class Findings:
     blocks: list[Block] = field(default_factory=list)
     worst: dict[str, Any] | None = None  # the options of `Model.explain` that pick the worst error
+    seen: float = 0.0  # the share of the rows that training had too, where that is known and worth a word
 
 
 @singledispatch
@@ -65,6 +68,8 @@ def _rows(task: WholeTask, engine: Engine, data: Any, settings: Settings) -> Fin
     others = [name for name in (table.group, *task.input_kinds) if name and table.frame[name].dtype != pl.List]
     inputs = texts | {name: as_text(table, name).to_list() for name in others if name not in texts}
     inputs, found = {"row": numbers.tolist()} | dict(list(inputs.items())[:_SHOWN_INPUTS]), Findings()
+    seen = float(np.isin(fingerprints(table, texts, task.input_kinds).astype(np.uint32), task.seen).mean())
+    found.seen = seen * (seen > _CHANCE_OVERLAP)
     for own, predictions in zip(
         task.fields, predict_encoded(task, engine, task.inputs.encode(table, texts), texts), strict=True
     ):

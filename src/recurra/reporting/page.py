@@ -22,7 +22,7 @@ from recurra.explanation.results import Explanation
 from recurra.model import LOOKING_OPTIONS, Model
 from recurra.notes import quietly
 from recurra.reporting import sections
-from recurra.reporting.blocks import Block, Chart, Listing, Section, Words
+from recurra.reporting.blocks import Block, Listing, Section, Words
 from recurra.reporting.mistakes import Findings, find_mistakes
 from recurra.reporting.sections import Input
 from recurra.scoring.metrics import LOWER_IS_BETTER
@@ -78,7 +78,7 @@ class _Report:
             (
                 "Scores",
                 f"Beside cheap baselines, on {rows}.",
-                lambda: sections.scores(self._scores, "Scores" if given else "Validation"),
+                self._score_blocks,
             ),
             ("Predictions", "What the model makes of real inputs.", self._predictions),
             ("Learning", "After each pass over the training rows.", lambda: sections.learning(model)),
@@ -184,6 +184,16 @@ class _Report:
                 found.append((one, self._model.explain(one.data, **one.picks)))
         return found
 
+    def _score_blocks(self) -> Iterable[Block]:
+        if seen := self._findings.seen:
+            yield Words(
+                f"About {seen:.0%} of these rows were in the training data, so their scores flatter the model.",
+                "warning",
+            )
+        yield from sections.scores(self._scores, "Validation" if self._data is None else "Scores")
+        if self._data is not None:
+            yield from sections.validation(self._model)
+
     def _predictions(self) -> Iterable[Block]:
         if self._written:
             yield Listing(
@@ -201,7 +211,7 @@ class _Report:
 
     def _states(self) -> Iterable[Block]:
         for one in self._inputs[:1]:
-            yield Chart.of(self._model.states(one.data, **one.picks).draw, one.title)
+            yield from sections.states(self._model.states(one.data, **one.picks), one.title)
 
     def _neighbors(self) -> Iterable[Block]:
         if self._model.task.text_input is None:

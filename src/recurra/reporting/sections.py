@@ -4,10 +4,9 @@ from collections.abc import Iterator, Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
-import numpy as np
-
 from recurra.analysis.embeddings import Embeddings
 from recurra.analysis.flow import REMEMBERED, Gradients
+from recurra.analysis.states import MOST_DRAWN, States
 from recurra.analysis.structure import Summary
 from recurra.charts.curves import draw_epochs
 from recurra.charts.grids import Grid
@@ -32,14 +31,21 @@ class Input(NamedTuple):
 def scores(found: dict[str, Any], title: str) -> Iterator[Block]:
     for subject, report in reports_of(found):
         yield Listing(headline_grid(subject, report, title))
+        of = f" {subject}" * (len(found["targets"]) > 1)
         if confusion := report.get("confusion"):
             few = len(confusion["labels"]) <= _MOST_SHADED_CLASSES
-            yield Confusion(**confusion) if few else Listing(confusion_grid(**confusion))
+            yield Confusion(f"Confusion matrix{of}", **confusion) if few else Listing(confusion_grid(**confusion))
         for grid in detail_grids(report):
             part = f", the first {_MOST_CLASSES} of {len(grid.rows):,}" * (len(grid.rows) > _MOST_CLASSES)
-            yield Listing(Grid(grid.title + part, grid.header, grid.rows[:_MOST_CLASSES]))
+            yield Listing(Grid(grid.title + of + part, grid.header, grid.rows[:_MOST_CLASSES]))
         if "samples" in report:
             yield Listing(Grid.of("Samples", report["samples"]))
+
+
+def validation(model: Model) -> Iterator[Block]:
+    """What other data's scores are to be held against."""
+    for subject, report in reports_of(model.validation):
+        yield Listing(headline_grid(subject, report, "Validation"))
 
 
 def learning(model: Model) -> Iterator[Block]:
@@ -72,6 +78,11 @@ def memory(flow: Gradients) -> Iterator[Block]:
     yield Words(" ".join([f"Memory ends where under {REMEMBERED:.0%} of the gradient arrives.", *training]))
 
 
+def states(found: States, title: str) -> Iterator[Block]:
+    for layer in found.layers[:MOST_DRAWN]:
+        yield Chart.of(States([layer]).draw, title)
+
+
 def neighbors(embeddings: Embeddings, found: Sequence[Explanation], among: list[str] | None) -> Iterator[Block]:
     """For the words that weighed most, or else those with the longest vectors."""
     parts = [part for one in found for part in one.ranked()[:3] if part.column in one.texts]
@@ -79,7 +90,7 @@ def neighbors(embeddings: Embeddings, found: Sequence[Explanation], among: list[
     if words:
         tables = embeddings.nearest(words, _NEIGHBORS, among)
         rows = [
-            [word, "   ".join(f"{token} ({np.round(value, 2):.2f})" for token, value in table.rows())]
+            [word, "   ".join(f"{token} ({value:.2f})" for token, value in table.rows())]
             for word, table in zip(words, tables, strict=True)
         ]
         yield Listing(
