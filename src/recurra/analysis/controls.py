@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from recurra.features.tokenizers import CharTokenizer
-from recurra.features.tokens import CONTEXT, TokenInput
+from recurra.features.tokens import EARLIER, TokenInput
 from recurra.networks.ahead import AheadNetwork
 from recurra.networks.generative import GenerativeNetwork
 from recurra.networks.parts import FrameEmbedding
@@ -100,7 +100,7 @@ def shuffle_steps(network: torch.nn.Module, text_input: Any) -> None:
 def spanning_slots(text_input: Any) -> list[int]:
     """Which of a step's ids are n-grams that reach back into earlier steps."""
     if isinstance(text_input, TokenInput):
-        return list(range(-CONTEXT, 0)) if text_input.splitter.characters else []
+        return list(range(-EARLIER, 0)) if text_input.splitter.characters else []
     return [1, 2, 4] if isinstance(text_input.tokenizer, CharTokenizer) else [1]
 
 

@@ -62,7 +62,7 @@ class Gradients(View):
     training: list[dict[str, Any]] = field(default_factory=list)  # each epoch's gradient norm, and share clipped
 
     def grids(self) -> list[Grid]:
-        longest = max(len(curve.norms) for curve in self.curves)
+        longest = min(max(len(curve.norms) for curve in self.curves), 3 * max(self.memory, 4))
         distances = [distance for distance in (1, 5, 10, 20, 50, 100, 200) if distance < longest][-3:]
         rows = [
             [

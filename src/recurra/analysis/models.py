@@ -87,10 +87,12 @@ def refuse_standard_input(data: Any, reader: str) -> None:
 
 
 def _calls(model: Model, encoded: Encoded, rows: np.ndarray, purpose: str) -> list[Call]:
-    """Less the speller's, whose steps are the letters of one token."""
+    """Less those of a tagger's helpers, whose steps are letters or pieces of its tokens."""
     network = network_of(model.engine, purpose)
     batch = to_tensors(encoded.batch(rows), next(network.parameters()).device)
-    return [call for call in recurrent_calls(network, [batch], {}) if not call.path.startswith("speller.")]
+    return [
+        call for call in recurrent_calls(network, [batch], {}) if not call.path.startswith(("speller.", "context."))
+    ]
 
 
 def _graph(network: Any, task: Task, rows: int, steps: int) -> list[Node]:
@@ -101,8 +103,8 @@ def _graph(network: Any, task: Task, rows: int, steps: int) -> list[Node]:
     shown = {name: batch[name] for name in inputs if name in batch}
     nodes = trace_graph(network, [batch], {}, shown, lambda path: path == "encoder.backbone")
     nodes = leading_to(nodes, lambda node: node.role == "output" and node.name in outputs)
-    names = {"input": inputs, "output": outputs}
-    nodes = [replace(node, name=names[node.role][node.name]) if node.role in names else node for node in nodes]
+    names = {"input": inputs, "output": outputs, "join": {"baddbmm": "attention", "bmm": "weighted sum"}}
+    nodes = [replace(node, name=names.get(node.role, {}).get(node.name, node.name)) for node in nodes]
     if "linear" in outputs:  # the two outputs are blended outside of the network
         *nodes, own, linear = nodes
         nodes += [
@@ -125,7 +127,9 @@ def _ends(task: Task) -> tuple[dict[str, str], dict[str, str]]:
         inputs["fields.values"] = ", ".join(field.column for field in task.inputs.fields)
         return inputs | {"linear.values": "n-grams" if task.inputs.text else "summaries"}, outputs
     if isinstance(task, TextTagger):
-        return {"tokens": columns, "spellings": "letters", "pieces": "pretrained pieces"}, {"network": targets}
+        return {"tokens": columns, "spellings": "letters", "pieces": "pieces", "context": "pieces"}, {
+            "network": targets
+        }
     if isinstance(task, AheadTask):
         inputs = {
             "past": "history",

@@ -53,8 +53,11 @@ class _Recaller(torch.nn.Module):
         super().__init__()
         self.recurrent = LAYERS[cell](2 * _SYMBOLS, hidden_size, batch_first=True)
         self.head = torch.nn.Linear(hidden_size, _SYMBOLS)
-        if cell != "rnn":  # the second block is an LSTM's forget gate and a GRU's update gate
-            self.recurrent.bias_hh_l0.detach()[hidden_size : 2 * hidden_size] += gate_bias
+        gates = self.recurrent.bias_hh_l0.detach().view(-1, hidden_size)
+        if cell != "rnn":
+            gates[1] += gate_bias  # an LSTM's forget gate, a GRU's update gate
+        if cell == "lstm":
+            gates[0] -= gate_bias  # the input gate, which in a GRU closes as the other opens
 
     def forward(self, symbols: Tensor) -> Tensor:
         _, state = self.recurrent(torch.eye(2 * _SYMBOLS)[symbols])

@@ -114,7 +114,8 @@ class _Tracer(TorchFunctionMode):
         numbers = self.sources([tensor for tensor in given if tensor.is_floating_point()]) or sources
         if weights:  # used outside of a layer, as a tied output layer uses the embedding's
             path = self._paths[id(weights[0])].removesuffix(".weight")
-            self.add(Node("layer", path, "lookup" if name == "getitem" else name, sources, [], weights), changed)
+            kind = "weights" if not sources else "lookup" if name == "getitem" else name
+            self.add(Node("layer", path, kind, sources, [], weights), changed)
         elif len(numbers) > 1:
             self.add(Node("join", name, "join", numbers, []), changed)
         elif numbers:

@@ -13,7 +13,7 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 COLOURS = (ACCENT, AGAINST, "#3d9a63", "#8a63c4", "#c9a227", INK)
-_FAINTEST = 1e-12
+_FAINTEST = 1e-8
 
 
 def new_axes(figure: "Figure", title: str, across: str = "", height: float = 3.0) -> "Axes":
@@ -55,7 +55,8 @@ def draw_gradients(
     axes.yaxis.set_major_formatter("{x:g}")
     axes.minorticks_off()
     axes.locator_params(axis="x", integer=True)
-    axes.margins(x=0)
+    visible = max(int(np.flatnonzero(high >= _FAINTEST)[-1]) + 1 for *_, high in bands.values())
+    axes.set_xlim(0, max(1, visible - 1))
     axes.legend(fontsize=8, frameon=True, edgecolor="none")
 
 

@@ -16,6 +16,8 @@ if TYPE_CHECKING:
 
 AGAINST = "#d9662b"
 _MOST_TICKS, _MOST_PICTURES = 60, 24
+_UNLIKELY = 0.5  # probabilities that all lie under this are drawn on a log scale
+_MOST_CELLS = 30_000  # a larger heat map is resampled, to keep the file small
 
 
 def short(text: str, most: int = 16) -> str:
@@ -35,7 +37,12 @@ def draw_weights(
     panes[0].set_ylim(max(1, len(names)) - 0.4, -0.6)
     if moves:
         panes[1].plot(running, places, ".-", color=INK, linewidth=1.2, clip_on=False)
-        if np.nanmin(running) >= 0 and np.nanmax(running) <= 1:
+        if np.nanmin(running) > 0 and np.nanmax(running) < _UNLIKELY:
+            panes[1].set_xscale("log")
+            panes[1].xaxis.set_major_formatter("{x:g}")
+            panes[1].locator_params(axis="x", numticks=4)
+            panes[1].minorticks_off()
+        elif np.nanmin(running) >= 0 and np.nanmax(running) <= 1:
             panes[1].set_xlim(0, 1)
     for axes, title in zip(panes, titles, strict=False):
         axes.set_title(title)
@@ -50,7 +57,7 @@ def draw_attention(figure: "Figure", read: Sequence[str], written: Sequence[str]
     _name_ticks(axes.xaxis, read)
     _name_ticks(axes.yaxis, written)
     axes.xaxis.tick_top()
-    axes.tick_params(axis="x", rotation=90)
+    _stand_words(axes.xaxis)
     _bare(axes)
 
 
@@ -87,13 +94,14 @@ def draw_states(figure: "Figure", layers: Sequence[tuple[str, Sequence[str], Map
         for axes, (name, value) in zip(stack, values.items(), strict=True):
             reach = max(float(np.quantile(np.abs(value), 0.99)), 1e-6)
             shades, least, most = ("Blues", 0.0, 1.0) if name.endswith("gate") else ("RdBu", -reach, reach)
-            shown = axes.imshow(value.T[order], shades, vmin=least, vmax=most, aspect="auto", interpolation="none")
+            blur = "none" if value.size <= _MOST_CELLS else "auto"
+            shown = axes.imshow(value.T[order], shades, vmin=least, vmax=most, aspect="auto", interpolation=blur)
             part.colorbar(shown, ticks=[least, most], format="%.2g", aspect=8, pad=0.015).outline.set_linewidth(0)
             axes.set(yticks=[], ylabel=name.replace(" ", "\n"))
             _bare(axes)
         stack[0].set_title(title)
         _name_ticks(stack[-1].xaxis, steps)
-        stack[-1].tick_params(axis="x", rotation=90 * any(len(step) > 1 and not step.isdigit() for step in steps))
+        _stand_words(stack[-1].xaxis)
 
 
 def _inches(names: Sequence[str]) -> float:
@@ -108,6 +116,12 @@ def _most_ticks(names: Sequence[str]) -> int:
 def _name_ticks(axis: "Axis", names: Sequence[str]) -> None:
     places = range(0, len(names), max(1, math.ceil(len(names) / _most_ticks(names))))
     axis.set_ticks(places, [short(names[place]) for place in places])
+
+
+def _stand_words(axis: "Axis") -> None:
+    """Single characters and numbers fit as they are."""
+    for label in axis.get_ticklabels():
+        label.set_rotation(90 * (len(label.get_text()) > 1 and not label.get_text().isdigit()))
 
 
 def _bare(axes: "Axes") -> None:

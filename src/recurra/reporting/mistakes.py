@@ -175,9 +175,11 @@ def _lines(task: LanguageTask, engine: Engine, data: Any, settings: Settings) ->
     texts = read_texts(table, table.find(task.column) or table.frame.columns[0])
     rows = [
         [at + 1, short(texts[at], _LONGEST_CELL), scored["mean_log_prob"][at], scored["surprising_token"][at]]
-        for at in _top(-scored["mean_log_prob"].to_numpy() * np.array(list(map(bool, texts)))).tolist()
+        for at in _top(
+            -scored["mean_log_prob"].to_numpy() * np.array(list(map(bool, texts))), np.array(texts, object)
+        ).tolist()
     ]
-    title = f"The least likely of the first {len(table):,} lines"
+    title = f"The least likely lines, of the first {len(table):,}"
     return Findings([_listed(title, ["row", "text", "mean log probability", "most surprising"], rows)])
 
 

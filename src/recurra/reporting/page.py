@@ -158,7 +158,7 @@ class _Report:
             return [Input("Your input", [text], searching) for text in self._texts]
         if self._written:
             lines = [max(text.split("\n"), key=len)[:_PROMPT_CHARACTERS].rpartition(" ")[0] for text in self._written]
-            return [Input("From its own writing", [line], {}) for line in lines if line]
+            return [Input("From its own writing", [f"{line} "], {}) for line in lines if line]
         if self._own_texts:
             return [
                 Input("A sample", [text], searching)
@@ -173,7 +173,7 @@ class _Report:
         )
         inputs = [Input(f"Input {row:,}", self._data, {"row": row} | self._looking)]
         if worst := self._findings.worst:
-            inputs.append(Input(f"Input {worst['row']:,}, the worst error", self._data, worst | self._looking))
+            inputs.append(Input(f"The worst error: input {worst['row']:,}", self._data, worst | self._looking))
         return inputs
 
     @cached_property

@@ -60,14 +60,19 @@ def learning(model: Model) -> Iterator[Block]:
     yield chart("Loss", training="loss", validation="valid_loss")
     others = [key for key in history[-1] if key.startswith("valid_") and key != "valid_loss"]
     for key in others[:_MOST_CURVES]:
-        yield chart(key.removeprefix("valid_").capitalize(), validation=key)
+        metric, _, column = key.removeprefix("valid_").removesuffix("]").partition("[")
+        yield chart(metric.replace("_", " ").capitalize() + f" of {column}" * bool(column), validation=key)
     yield chart("The weights' gradient", **{"mean norm": "gradient_norm", "share of steps clipped": "clipped"})
 
 
 def explanations(found: Sequence[tuple[Input, Explanation]]) -> Iterator[Block]:
     for one, explanation in found:
         drawn = explanation.attention is not None or 0 < len(explanation.parts) <= _MOST_BARS or not explanation.texts
-        yield Marked(one.title, explanation, Chart.of(explanation.draw) if drawn else None)
+        yield Marked(
+            one.title + f", at step {explanation.step}" * bool(explanation.step),
+            explanation,
+            Chart.of(explanation.draw) if drawn else None,
+        )
 
 
 def memory(flow: Gradients) -> Iterator[Block]:
