@@ -115,7 +115,7 @@ def test_script(texts, script):
 
 def test_a_bag_holds_the_tf_idf_of_its_ngrams():
     [bag] = NgramBag.fit_all("text", ["a a b", "a c"], "symbols", 1000)
-    row = bag.encode(["a a b", "", "zzz"])
+    row = bag.encode(Corpus(["a a b", "", "zzz"]))
     rare, common = np.log(3 / 2) + 1, 1.0
     # a; the opening a, as a pair and as a triple; b, a a, a b, the opening a a, and a a b
     expected = np.array([(1 + np.log(2)) * common, common, common, *[rare] * 5])

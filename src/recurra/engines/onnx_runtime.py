@@ -18,6 +18,8 @@ runtime = import_extra("onnxruntime", "export", "Running an export")
 WEIGHT, STATE, OUTPUT, NEXT = "weight.", "state.", "output.", "next."
 _TYPES = {"tensor(float)": np.float32, "tensor(int64)": np.int64, "tensor(int32)": np.int32, "tensor(uint8)": np.uint8}
 _MOST_THREADS = 8
+# Input values, as of ten sentences. For one sentence, waking a second thread took 0.6 ms on two cores of an AMD EPYC.
+_SMALL_BATCH = 4096
 _FATAL = 4  # a log level; a failure reaches the user as an exception
 
 
@@ -28,7 +30,9 @@ class OnnxEngine:
 
     def __init__(self, contents: Contents, path: Path) -> None:
         self._contents, self._path = contents, path
-        self._opened: dict[str, _Graph] = {}
+        asked = os.environ.get("OMP_NUM_THREADS", "")  # which PyTorch obeys too
+        self._threads = int(asked) if asked.isdecimal() else min(os.cpu_count() or 1, _MOST_THREADS)
+        self._opened: dict[tuple[str, int], _Graph] = {}
 
     def run(self, inputs: Arrays) -> Arrays:
         return _under(OUTPUT, self._call("forward", inputs))
@@ -54,10 +58,11 @@ class OnnxEngine:
         return self._contents.weights
 
     def _call(self, name: str, inputs: Arrays) -> Arrays:
+        key = name, 1 if sum(array.size for array in inputs.values()) < _SMALL_BATCH else self._threads
         try:
-            if name not in self._opened:
-                self._opened[name] = _Graph(name, self._contents)
-            return self._opened[name](inputs)
+            if key not in self._opened:
+                self._opened[key] = _Graph(self._contents, *key)
+            return self._opened[key](inputs)
         except Exception as error:  # ONNX Runtime's errors have no other class in common
             raise ModelError(
                 f"ONNX Runtime {runtime.__version__} cannot run {self._path / GRAPHS[name]} "
@@ -66,14 +71,14 @@ class OnnxEngine:
 
 
 class _Graph:
-    def __init__(self, name: str, contents: Contents) -> None:
+    def __init__(self, contents: Contents, name: str, threads: int) -> None:
         described = contents.config["graphs"][name]
         self._needs = {output: frozenset(inputs) for output, inputs in described["outputs"].items()}
         # The arrays whose checksum was verified stand in for the file that the graph refers to.
         self._weights = {
             WEIGHT + name: runtime.OrtValue.ortvalue_from_numpy(contents.weights[name]) for name in described["weights"]
         }
-        options = _options()
+        options = _options(threads)
         options.add_external_initializers(list(self._weights), list(self._weights.values()))
         self._session = runtime.InferenceSession(
             contents.graphs[name], options, ["CPUExecutionProvider"], enable_fallback=0, read_config_from_model=0
@@ -90,11 +95,10 @@ class _Graph:
         return dict(zip(wanted, self._session.run(wanted, feed), strict=True))
 
 
-def _options() -> Any:
+def _options(threads: int) -> Any:
     options = runtime.SessionOptions()
     options.log_severity_level = _FATAL
-    asked = os.environ.get("OMP_NUM_THREADS", "")  # which PyTorch obeys too
-    options.intra_op_num_threads = int(asked) if asked.isdecimal() else min(os.cpu_count() or 1, _MOST_THREADS)
+    options.intra_op_num_threads = threads
     # Between calls, the cores are needed for features.
     options.add_session_config_entry("session.force_spinning_stop", "1")
     options.add_session_config_entry("session.load_model_format", "ONNX")

@@ -64,12 +64,15 @@ def _places(weights: Arrays) -> dict[str, ir.ExternalTensor]:
 
 def _read_from_file(graph: ir.Graph, weight: ir.Value, tensor: ir.ExternalTensor) -> None:
     if tensor.dtype != weight.dtype:
-        widen = ir.node("Cast", [weight], {"to": weight.dtype})
-        widen.outputs[0].name = f"float.{weight.name}"
-        uses = [use for use in weight.uses() if use.node is not widen]
-        for node, index in uses:
-            node.replace_input_with(index, widen.outputs[0])
-        graph.insert_before(graph[0], widen)
+        # Of a float16 table that is only looked up, just the rows in use are widened: half the memory, and no wait.
+        lookups = all(node.op_type == "Gather" for node, _ in weight.uses())
+        for narrow in [node.outputs[0] for node, _ in weight.uses()] if lookups else [weight]:
+            uses, widen = list(narrow.uses()), ir.node("Cast", [narrow], {"to": ir.DataType.FLOAT})
+            widen.outputs[0].name = f"float.{narrow.name}"
+            for node, index in uses:
+                node.replace_input_with(index, widen.outputs[0])
+            graph.append(widen)
+        graph.sort()
     weight.const_value, weight.type = tensor, ir.TensorType(tensor.dtype)
     graph.register_initializer(weight)
 

@@ -8,7 +8,7 @@ _ALWAYS = {
     "The graphs and the features": ["numpy", "onnxruntime", "safetensors", "sentencepiece"],
     "Reading and writing files": ["chardet", "fastexcel", "filelock", "polars", "xlsxwriter"],
     "The recurra command": ["cyclopts", "rich"],
-    "recurra serve": ["fastapi", "fastapi-offline", "httptools", "uvicorn", "uvloop; os_name == 'posix'"],
+    "recurra serve": ["fastapi", "fastapi-offline", "httptools", "uvicorn"],
 }
 _BY_INPUT_KIND = {"audio": ["soundfile", "soxr"], "image": ["pillow"]}
 
@@ -31,9 +31,8 @@ def requirements(model: Model) -> str:
     return "\n".join(lines) + "\n"
 
 
-def _pinned(requirement: str) -> str:
-    name, *marker = requirement.partition(";")
+def _pinned(name: str) -> str:
     try:
-        return f"{name}=={version(name)}{''.join(marker)}"
+        return f"{name}=={version(name)}"
     except PackageNotFoundError:  # of an extra that this machine does without
-        return requirement
+        return name

@@ -14,6 +14,7 @@ from recurra.sequences import Ragged
 from recurra.stored import stored
 
 _LONG_TEXT = 500
+_BEFORE_ALL, _AFTER_ALL = np.array([[-1], [np.iinfo(np.int64).max]])
 
 
 @stored("ngram_bag")
@@ -51,25 +52,31 @@ class NgramBag:
     def width(self) -> int:
         return len(self.index)
 
-    def encode(self, texts: Sequence[str]) -> Sparse:
-        parts, weights = [], []
-        for corpus in corpora(texts):
-            rows, hashes, counts = _count(corpus, self.unit, self.sizes)
-            ids = self.index.lookup(hashes)
-            kept = np.flatnonzero(ids)
-            rows, ids = rows[kept], ids[kept] - 1
-            values = (1 + np.log(counts[kept], dtype=np.float32)) * self.idf[ids]
-            norms = (np.sqrt(np.bincount(rows, values * values)) / self.norm).astype(np.float32)
-            parts.append(Ragged.from_owners(ids, rows, len(corpus.texts)))
-            weights.append(values / norms[rows])
-        return Sparse(Ragged.concatenate(parts), np.concatenate(weights), self.width)
+    def encode(self, corpus: Corpus) -> Sparse:
+        rows, hashes, counts = _count(corpus, self.unit, self.sizes)
+        ids = self.index.lookup(hashes)
+        [kept] = ids.nonzero()
+        rows, ids = rows[kept], ids[kept] - 1
+        values = (1 + np.log(counts[kept], dtype=np.float32)) * self.idf[ids]
+        norms = (np.sqrt(np.bincount(rows, values * values)) / self.norm).astype(np.float32)
+        return Sparse(Ragged.from_owners(ids, rows, len(corpus.texts)), values / norms[rows], self.width)
+
+
+def encode_bags(bags: Sequence[NgramBag], texts: Sequence[str]) -> list[Sparse]:
+    """A column's bags, which share the work of hashing its characters."""
+    parts = [[bag.encode(corpus) for bag in bags] for corpus in corpora(texts)]
+    return [Sparse.stacked(blocks) for blocks in zip(*parts, strict=True)]
 
 
 def _count(corpus: Corpus, unit: str, sizes: list[int]) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Each row's distinct n-grams: the row, the hash and the number of times."""
     keys = [(rows << 32) | hashes for rows, hashes in _ngrams(corpus, unit, sizes)]
-    distinct, counts = np.unique(np.concatenate(keys), return_counts=True)
-    return distinct >> 32, distinct.astype(np.uint32), counts
+    # `np.unique`, less its preparations, which take longer than the sorting of one sentence's n-grams.
+    ordered = np.concatenate([_BEFORE_ALL, *keys, _AFTER_ALL])
+    ordered.sort()
+    [lasts] = (ordered[1:] != ordered[:-1]).nonzero()
+    distinct = ordered[lasts[1:]]
+    return distinct >> 32, distinct.astype(np.uint32), lasts[1:] - lasts[:-1]
 
 
 def _ngrams(corpus: Corpus, unit: str, sizes: list[int]) -> Iterator[tuple[np.ndarray, np.ndarray]]:

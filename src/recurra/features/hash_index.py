@@ -1,7 +1,9 @@
 """Dense ids for the n-grams that training saw often enough."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import count
 from typing import Self
 
 import numpy as np
@@ -9,6 +11,8 @@ import numpy as np
 from recurra.stored import stored
 
 _MOST_BITS = 24
+# A table of every bucket takes up to 64 MB and tens of milliseconds to make, so the first few sentences do without.
+_FEW_HASHES, _FEW_LOOKUPS = 10_000, 100
 
 
 @stored("hash_index")
@@ -33,7 +37,15 @@ class HashIndex:
         return len(self.buckets)
 
     def lookup(self, hashes: np.ndarray) -> np.ndarray:
-        return self._ids.take(hashes >> (32 - self.bits))
+        wanted = hashes >> (32 - self.bits)
+        if len(self) and len(wanted) < _FEW_HASHES and next(self._small_lookups) < _FEW_LOOKUPS:
+            places = self.buckets.searchsorted(wanted)
+            return ((places + 1) * (self.buckets.take(places, mode="clip") == wanted)).astype(np.int32)
+        return self._ids.take(wanted)
+
+    @cached_property
+    def _small_lookups(self) -> Iterator[int]:
+        return count()
 
     @cached_property
     def _ids(self) -> np.ndarray:

@@ -2,13 +2,14 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from itertools import groupby
 
 import numpy as np
 
 from recurra.batching import Encoded
 from recurra.data.table import Table
 from recurra.features.audio import AudioInput
-from recurra.features.bag import NgramBag
+from recurra.features.bag import NgramBag, encode_bags
 from recurra.features.labels import Label
 from recurra.features.multi_labels import MultiLabel
 from recurra.features.numbers import Number
@@ -77,7 +78,8 @@ class LinearInputs:
         return max(1, self.ngram_width + sum(summary.width for summary in self.summaries) + self.field_width)
 
     def encode(self, texts: Texts, encoded: Encoded) -> Encoded:
-        blocks = [bag.encode(texts[bag.column]) for bag in self.bags]
+        by_column = groupby(self.bags, lambda bag: bag.column)
+        blocks = [block for column, bags in by_column for block in encode_bags(list(bags), texts[column])]
         blocks += [summary.encode(encoded.ragged(summary.sequence)) for summary in self.summaries]
         if self.field_width:
             # Fields have unit variance each, while a whole text has length one.

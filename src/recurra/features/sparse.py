@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import reduce
 from typing import Self
 
 import numpy as np
@@ -27,12 +28,18 @@ class Sparse:
         return cls(Ragged.from_owners(ids.astype(np.int32), owners, rows), np.ones(len(ids), np.float32), width)
 
     @classmethod
+    def stacked(cls, blocks: Sequence[Self]) -> Self:
+        """The rows of each block, one below the other."""
+        values = np.concatenate([block.values for block in blocks])
+        return cls(Ragged.concatenate([block.ids for block in blocks]), values, blocks[0].width)
+
+    @classmethod
     def side_by_side(cls, blocks: Sequence[Self]) -> Self:
         if len(blocks) == 1:
             return blocks[0]
-        lengths = np.sum([block.ids.lengths for block in blocks], axis=0)
-        ids = Ragged.from_lengths(np.empty(lengths.sum(), np.int32), lengths)
-        values, starts, width = np.empty(lengths.sum(), np.float32), ids.offsets[:-1], 0
+        offsets = reduce(np.add, [block.ids.offsets for block in blocks])
+        ids = Ragged(np.empty(offsets[-1], np.int32), offsets)
+        values, starts, width = np.empty(offsets[-1], np.float32), offsets[:-1], 0
         for block in blocks:
             places = runs(starts, block.ids.lengths)
             ids.values[places], values[places] = block.ids.values + width, block.values

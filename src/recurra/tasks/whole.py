@@ -119,7 +119,8 @@ class WholeTask(Task):
             columns += target.field.output(*target.model.apply(target.field, raw), all_probs=all_probs)
         steps = {table.find(name) for frames in self.inputs.frames for name in frames.columns}
         lists = [name for name, dtype in table.frame.schema.items() if dtype == pl.List]
-        given = table.frame.drop(name for name in lists if name in steps or self.layout)
+        dropped = [name for name in lists if name in steps or self.layout]
+        given = table.frame.drop(dropped) if dropped else table.frame
         return Predicted(given, pl.DataFrame(columns), row_for_row=self.layout is None)
 
     def _evaluate(self, tables: Iterable[Table], engine: Engine) -> dict[str, Any]:
@@ -166,6 +167,8 @@ class WholeTask(Task):
 
 def run_in_batches(engine: Engine, encoded: Encoded) -> Arrays:
     """The engine's outputs for every row, in the rows' order."""
+    if len(encoded) == 1:
+        return engine.run(encoded.batch(np.arange(1)))
     batches = sorted_batches(encoded.costs, np.arange(len(encoded)), _BATCH_ROWS, _BATCH_STEPS)
     places = np.argsort(np.concatenate(batches))
     outputs = _concatenate([engine.run(encoded.batch(rows)) for rows in batches])
@@ -183,8 +186,8 @@ def by_target(fields: Sequence[Field], outputs: Arrays) -> list[Arrays]:
 
 
 def cut_and_tell(encoded: Encoded, max_length: int | None) -> Encoded:
-    encoded, cut = encoded.cut(max_length)
-    if cut:
+    if max_length is not None and len(encoded) and encoded.longest > max_length:
+        encoded, cut = encoded.cut(max_length)
         note(f"{cut:,} of {len(encoded):,} rows have over {max_length:,} steps; the network skips their ends.")
     return encoded
 
