@@ -49,13 +49,16 @@ def measure(cell: str, shape: Shape, ragged: bool, options: argparse.Namespace) 
     if ragged:
         packed = pack_padded_sequence(their_x.detach(), lengths, enforce_sorted=False)
         their_x = packed.data.requires_grad_()
+    # A lone step goes on from a state, as in decoding. Without one, Recurra would skip the recurrent product.
+    with torch.no_grad():
+        state, their_state = (ours(x)[1], theirs(x.to(their_x.dtype))[1]) if steps == 1 else (None, None)
 
     def call_theirs() -> torch.Tensor:
-        return theirs(packed)[0].data if ragged else theirs(their_x)[0]
+        return theirs(packed, their_state)[0].data if ragged else theirs(their_x, their_state)[0]
 
     contenders = {
         "torch": one_pass(theirs, call_theirs, their_x, options.inference),
-        "recurra": one_pass(ours, lambda: ours(x, lengths=lengths)[0], x, options.inference),
+        "recurra": one_pass(ours, lambda: ours(x, state, lengths)[0], x, options.inference),
     }
     if options.bfloat16:
         contenders |= {"float32": contenders["recurra"], "recurra": torch.autocast("cpu")(contenders["recurra"])}
