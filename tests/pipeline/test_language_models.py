@@ -12,7 +12,7 @@ from recurra import DataError, ModelError, SettingsError
 from recurra.cli import main
 from recurra.features.tokenizers import CharTokenizer, SubwordTokenizer
 from recurra.features.written import as_written, encode_lines
-from recurra.pipeline.generative.running_text import is_running
+from recurra.pipeline.generative.running_text import is_running, split_passages
 
 SMALL = {"hidden_size": 32, "embedding_size": 16, "threads": 1, "quiet": True, "refit": False, "learning_rate": 0.02}
 DAYS = ["월요일", "화요일", "수요일", "목요일", "금요일"]
@@ -210,3 +210,12 @@ def test_a_refit_trains_the_network_that_was_validated(monkeypatch, capsys):
 def test_plain_text_is_not_taken_for_a_table(logs, tmp_path, first):
     lines = [first, *sessions(5)]
     assert logs.predict(save(tmp_path / "a.txt", lines))["text"].to_list() == lines
+
+
+@pytest.mark.parametrize("count", [12, 20_000])
+def test_passages_split_running_text_between_its_lines(count):
+    lines = [f"line number {row}" for row in range(count)]
+    train, valid = split_passages(lines)
+    assert sorted(train + valid) == sorted(lines)
+    assert 0.02 < len(valid) / count < 0.2
+    assert train[-1] == lines[-1]

@@ -21,7 +21,7 @@ from recurra.notes import note, warn
 from recurra.pipeline.generative import recipe
 from recurra.pipeline.generative.columns import only_column
 from recurra.pipeline.generative.fitting import Lesson, new_network
-from recurra.pipeline.generative.running_text import Windows, is_running, split_off_end
+from recurra.pipeline.generative.running_text import Windows, is_running, split_passages
 from recurra.pipeline.generative.seen import hashes_of, seen_after, seen_by_parent
 from recurra.pipeline.generative.vocabulary import fit_tokens, usual_tokens
 from recurra.pipeline.holdout import FLATTERED, split_unseen
@@ -84,7 +84,7 @@ class LanguageJob:
         if valid_data is not None:
             self._train, self._valid = self._all, self._lines(grouped(read_table(valid_data, options), self._layout))
         else:
-            self._train, self._valid = split_off_end(self._all) if self._running else self._split_lines()
+            self._train, self._valid = split_passages(self._all) if self._running else self._split_lines()
         if not any(self._valid):
             raise DataError("There is no text to validate on. Give more lines that differ, or a --valid file.")
         if self._running or valid_data is not None:

@@ -12,7 +12,8 @@ from torch import Tensor
 
 from recurra.features.text import Script
 
-_VALID_SHARE, _MOST_VALID_CHARACTERS = 0.04, 200_000
+_VALID_SHARE, _MOST_VALID_CHARACTERS = 0.03, 200_000
+_MOST_PASSAGES, _SHORTEST_PASSAGE = 16, 2000
 _NEIGHBOURS = 3
 _LONG_LINE = 1000
 # So that the model also learns to start from nothing, as it must at a prompt.
@@ -43,14 +44,24 @@ def is_running(lines: Sequence[str], script: Script) -> bool:
     return shared(rare) > 1.5 * strangers + 3 * strangers**0.5
 
 
-def split_off_end(lines: list[str]) -> tuple[list[str], list[str]]:
-    """The start for training and the end for validation, cut at a line's end if one is near."""
+def split_passages(lines: list[str]) -> tuple[list[str], list[str]]:
+    """Training and validation lines. One long passage would take a whole chapter's names out of training."""
     text = "\n".join(lines).rstrip()
-    size = max(1, min(_MOST_VALID_CHARACTERS, round(_VALID_SHARE * len(text))))
-    for mark in "\n ":
-        if (cut := text.rfind(mark, max(1, len(text) - 3 * size), len(text) - size)) > 0:
-            return text[:cut].split("\n"), text[cut + 1 :].split("\n")
-    return text[:-size].split("\n"), text[-size:].split("\n")
+    held = max(1, min(_MOST_VALID_CHARACTERS, round(_VALID_SHARE * len(text))))
+    count = int(np.clip(held // _SHORTEST_PASSAGE, 1, _MOST_PASSAGES))
+    size, edges = held // count, [0]
+    for middle in (2 * np.arange(count) + 1) * len(text) // (2 * count):
+        edges.append(_next_break(text, middle, size))
+        edges.append(_next_break(text, edges[-1] + size, size))
+    parts = [text[start:end].removesuffix("\n") for start, end in pairwise([*edges, len(text)])]
+    train, valid = ("\n".join(parts[side::2]).split("\n") for side in (0, 1))
+    return train, valid
+
+
+def _next_break(text: str, place: int, reach: int) -> int:
+    """The start of a line if one is near, or else of a word."""
+    found = (text.find(mark, place, place + max(reach, _LONG_LINE // 10)) + 1 for mark in "\n ")
+    return next(filter(None, found), place)
 
 
 @dataclass(frozen=True)

@@ -9,7 +9,7 @@ import numpy as np
 from recurra.architecture import Architecture
 from recurra.engine import Arrays
 from recurra.engines.pytorch import TorchEngine, round_tables
-from recurra.errors import DataError, SettingsError
+from recurra.errors import DataError
 from recurra.features.schema import Field, Inputs
 from recurra.networks.whole import WholeNetwork
 from recurra.notes import note, quietly
