@@ -15,7 +15,9 @@ class Ragged:
 
     @classmethod
     def from_lengths(cls, values: np.ndarray, lengths: np.ndarray | Sequence[int]) -> Self:
-        return cls(values, np.concatenate([[0], np.cumsum(lengths, dtype=np.int64)]))
+        offsets = np.zeros(len(lengths) + 1, np.int64)
+        np.add.accumulate(np.asarray(lengths, np.int64), out=offsets[1:])
+        return cls(values, offsets)
 
     @classmethod
     def from_rows(cls, rows: Sequence[np.ndarray]) -> Self:
@@ -28,6 +30,8 @@ class Ragged:
 
     @classmethod
     def concatenate(cls, parts: Sequence[Self]) -> Self:
+        if len(parts) == 1:
+            return parts[0]
         values = np.concatenate([part.values for part in parts])
         return cls.from_lengths(values, np.concatenate([part.lengths for part in parts]))
 
@@ -69,15 +73,15 @@ class Ragged:
 
 def runs(starts: np.ndarray, lengths: np.ndarray) -> np.ndarray:
     """`arange(start, start + length)` for each pair, joined."""
-    ends = np.cumsum(lengths)
-    return np.repeat(starts - ends + lengths, lengths) + np.arange(ends[-1] if len(ends) else 0)
+    ends = lengths.cumsum()
+    return (starts - ends + lengths).repeat(lengths) + np.arange(ends[-1] if len(ends) else 0)
 
 
 def slices_within(sizes: np.ndarray, budget: int) -> Iterator[slice]:
     """Consecutive slices whose sizes add up to at most `budget`, or that hold one oversized item."""
-    ends = np.cumsum(sizes)
+    ends = sizes.cumsum()
     start = 0
     while start < len(sizes):
-        stop = max(start + 1, int(np.searchsorted(ends, ends[start] - sizes[start] + budget, side="right")))
+        stop = max(start + 1, int(ends.searchsorted(ends[start] - sizes[start] + budget, side="right")))
         yield slice(start, stop)
         start = stop

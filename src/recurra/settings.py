@@ -7,7 +7,7 @@ import os
 import tomllib
 import types
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field
 from numbers import Integral, Real
 from pathlib import Path
 from typing import Any, Literal, Self, Union, get_args, get_origin
@@ -135,7 +135,7 @@ class Settings:
                 given[name.removeprefix("no_")] = not _convert(name, value, bool)
             elif value is not None:
                 given[f"{name}_" if keyword.iskeyword(name) else name] = value
-        declared = {option.name: option for option in fields(cls)}
+        declared = cls.__dataclass_fields__
         checked = {}
         for name, value in given.items():
             if name not in declared:

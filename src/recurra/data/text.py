@@ -18,9 +18,14 @@ def as_text(table: Table, col: str) -> pl.Series:
     sample = table.origins[0].sample
     known = sample[col] if sample is not None and col in sample.columns else text
     # pandas writes True, Polars true and Excel TRUE. Among other words, they stay as they are.
-    if text.dtype == known.dtype == pl.String and known.count() and known.is_in(list(_BOOLEANS)).all():
+    if text.dtype == known.dtype == pl.String and _spells_booleans(known):
         return text.replace(_BOOLEANS)
     return text
+
+
+def _spells_booleans(cells: pl.Series) -> bool:
+    # The first cell usually settles it, in a hundredth of a query's time.
+    return bool(cells.count()) and cells[0] in (None, *_BOOLEANS) and cells.is_in(list(_BOOLEANS)).all()
 
 
 def as_labels(table: Table, col: str) -> pl.Series:
@@ -57,7 +62,7 @@ def series_text(values: pl.Series) -> pl.Series:
 
 def _flat_text(values: pl.Series) -> pl.Series:
     if values.dtype == pl.String:
-        return values.set(values == "", None)
+        return values.set(values == "", None) if values.min() == "" else values
     if values.dtype.is_integer() or values.dtype in (pl.Date, pl.Null, pl.Categorical, pl.Enum):
         return values.cast(pl.String)
     if values.dtype.is_float():

@@ -24,7 +24,9 @@ class Predicted(NamedTuple):
     row_for_row: bool = True  # whether these are the rows of the user's data, in order
 
     def frame(self) -> pl.DataFrame:
-        return pl.DataFrame([*self.given.rename(make_way(self.given.columns, self.columns.columns)), *self.columns])
+        renamed = make_way(self.given.columns, self.columns.columns)
+        given = self.given.rename(renamed) if renamed else self.given
+        return given.hstack(self.columns) if given.width else self.columns
 
 
 class Task(ABC):

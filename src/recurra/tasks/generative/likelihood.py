@@ -12,6 +12,7 @@ from recurra.scoring.metrics import Scores
 from recurra.sequences import Ragged, runs
 
 _BATCH_ROWS, _BATCH_STEPS = 256, 8192
+_EXPORTED_STEPS = 2048  # a graph holds every step's whole distribution at once
 
 
 @dataclass(frozen=True)
@@ -31,7 +32,7 @@ def likelihood(engine: Engine, sequences: Ragged, banned: list[int], state: np.n
         h = np.array(engine.dump(engine.start(blank_batch(len(rows))))["h"])
         if state is not None:
             h[rows == 0] = state
-        (padded, whole), size = steps.pad(rows), _BATCH_STEPS // len(rows)
+        (padded, whole), size = steps.pad(rows), (_EXPORTED_STEPS if engine.exported else _BATCH_STEPS) // len(rows)
         for start in range(0, padded.shape[1], size):
             window, lengths = np.ascontiguousarray(padded[:, start : start + size]), (whole - start).clip(0, size)
             outputs = engine.run({"teacher": window, "teacher.lengths": lengths, "h": h})

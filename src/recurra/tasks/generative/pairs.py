@@ -1,6 +1,7 @@
 """Inputs with the texts that should be written for them."""
 
 from dataclasses import dataclass, field, replace
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any, Self
 
@@ -10,7 +11,7 @@ from recurra.data.options import reading_options
 from recurra.data.reading import read_table
 from recurra.data.table import Table
 from recurra.data.values import as_text
-from recurra.errors import DataError
+from recurra.errors import DataError, SettingsError
 from recurra.features.corpus import normalize
 from recurra.features.images import ImageInput
 from recurra.features.text import read_texts
@@ -81,6 +82,8 @@ class Pairs:
 
     def nearest_answers(self, asked: "Pairs") -> list[str]:
         """For each asked input, the reference of the most similar one here."""
+        if find_spec("sklearn") is None:  # as in an install that only runs exports
+            raise SettingsError("--training-data needs scikit-learn. Install it, or leave the option out.")
         from recurra.scoring.nearest import nearest_images, nearest_texts
 
         if self.images:
