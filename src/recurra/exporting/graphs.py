@@ -1,4 +1,4 @@
-"""From a traced graph to the file that ships: simplified, with plain names, and its weights in the folder's one file."""
+"""From a traced graph to the file that ships: simplified, with plain names, and without its weights."""
 
 import json
 from typing import Any
