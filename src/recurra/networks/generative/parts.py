@@ -4,6 +4,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import embedding
 
+from recurra.kernels.eager import runs_eagerly_on_cpu
 from recurra.nn import wide
 from recurra.nn.masks import dropout_mask
 
@@ -42,7 +43,13 @@ class TiedEmbedding(torch.nn.Module):
 
 
 def dropped(x: Tensor, rate: float, training: bool) -> Tensor:
-    return x * dropout_mask(x.shape, rate, x) if training and rate else x
+    if not (training and rate):
+        return x
+    if not runs_eagerly_on_cpu(x):
+        return x * dropout_mask(x.shape, rate, x)
+    from recurra.kernels.cpu.dropout import Dropout
+
+    return Dropout.apply(x, rate)
 
 
 def states_of(cell: str) -> int:

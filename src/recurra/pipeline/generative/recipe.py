@@ -50,7 +50,9 @@ def for_language(run: Run, tokens: int, lines: int, vocabulary: int, *, running:
     narrow = characters or vocabulary < 1000
     hidden = _rounded(0.4 * math.sqrt(tokens) if narrow else 0.5 * math.sqrt(tokens), 64, 768)
     step_tokens = int(np.clip(2 ** round(math.log2(tokens) / 2 + 0.5), 128, 4096))
-    window = min(64 if narrow else 48, step_tokens // 8)
+    # Characters are cheap, and more streams make better use of each pass over the weights.
+    step_tokens = step_tokens * 3 // 2 if characters else step_tokens
+    window = min(48, step_tokens // 8)
     batch_size = step_tokens // window if running else int(np.clip(step_tokens * lines // tokens, 4, 256))
     choices = Choices(
         hidden_size=hidden,

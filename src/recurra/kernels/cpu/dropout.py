@@ -1,0 +1,46 @@
+"""Dropout in one pass. The mask is a hash of a seed and the place, so the backward pass makes it again."""
+
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from recurra.kernels.cpu.jit import kernel
+from recurra.kernels.cpu.threads import launch
+
+_VALUES_A_THREAD = 50_000
+
+
+def _drop(part: int, parts: int, x: np.ndarray, out: np.ndarray, seed: int, rate: float) -> None:
+    start, stop = part * len(x) // parts, (part + 1) * len(x) // parts
+    source, target = x[start:stop], out[start:stop]
+    bar, scale = np.uint32(rate * 2.0**32), np.float32(1 / (1 - rate))
+    for place in range(len(source)):
+        # Each step is cut back to 32 bits, so that the loop is vectorised at that width.
+        mixed = np.uint32((start + place) * 0x9E3779B1 + seed)
+        mixed = np.uint32(np.uint32(mixed ^ (mixed >> 16)) * 0x21F0AAAD)
+        mixed = np.uint32(np.uint32(mixed ^ (mixed >> 15)) * 0x735A2D97)
+        target[place] = source[place] * (scale if mixed >= bar else np.float32(0))
+
+
+_drop = kernel(_drop, _nrt=False)
+
+
+def _apply(x: Tensor, seed: int, rate: float) -> Tensor:
+    out = torch.empty(x.shape, dtype=torch.float32)
+    parts = max(1, min(torch.get_num_threads(), x.numel() // _VALUES_A_THREAD))
+    launch(_drop, parts, x.detach().contiguous().numpy().reshape(-1), out.numpy().reshape(-1), seed, rate)
+    return out
+
+
+class Dropout(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, x: Tensor, rate: float) -> Tensor:
+        ctx.mask = int(torch.randint(2**32, ())), rate
+        return _apply(x, *ctx.mask)
+
+    @staticmethod
+    @torch.autograd.function.once_differentiable
+    def backward(ctx: Any, d_out: Tensor) -> tuple[Tensor, None]:
+        return _apply(d_out, *ctx.mask), None
