@@ -1,7 +1,7 @@
 """Training for the ahead shape."""
 
 from dataclasses import replace
-from functools import partial, reduce
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -61,7 +61,7 @@ def train(run: Run, data: Any, valid_data: Any) -> Trained:
     if state.out_of_time:
         note(f"The time limit left room for {state.step:,} steps, which ended in epoch {state.epoch}.")
     parts = judge.parts(forecaster, engine)
-    forecaster = judge.calibrated(forecaster, parts)
+    forecaster = judge.calibrated(forecaster, parts, blend=choices.blend)
     validation = _without_bands(backtest(forecaster, engine, judge.windows, windows.framing.horizon))
     _note_lack_of_skill(judge, forecaster.blended(parts))
     facts = {"rows": int((dataset.cuts - dataset.training.panel.starts).sum()), "epochs": state.epoch, "refit": False}
@@ -79,7 +79,7 @@ def train(run: Run, data: Any, valid_data: Any) -> Trained:
 
 
 def _fit_best_framing(run: Run, dataset: Dataset) -> _Trial:
-    """The linear forecast is quick to fit, so it tries the lookbacks, and then a log scale."""
+    """The linear forecast is quick to fit, so it tries whether a log scale suits the series."""
 
     def trial(framing: Framing) -> _Trial:
         started = now()
@@ -87,16 +87,12 @@ def _fit_best_framing(run: Run, dataset: Dataset) -> _Trial:
         linear = fit_linear(windows, judge, run.split_seed)
         return _Trial(windows, judge, linear, judge.error(judge.each(linear.model.forecast)), now() - started)
 
-    def better(chosen: _Trial, framing: Framing) -> _Trial:
-        if run.training_deadline.left < _TRIALS_OF_TIME * chosen.seconds:
-            return chosen
-        other = trial(framing)
-        return other if chosen.judge.choose([chosen.error, other.error]) else chosen
-
-    chosen = reduce(better, dataset.framings[1:], trial(dataset.framings[0]))
-    if run.parent or run.settings.recipe == "plain" or not any(dataset.training.never_negative):
-        return chosen
-    return better(chosen, replace(chosen.windows.framing, logarithmic=dataset.training.never_negative))
+    plain, never_negative = trial(dataset.framing), dataset.training.never_negative
+    fixed = run.parent or run.settings.recipe == "plain" or not any(never_negative)
+    if fixed or run.training_deadline.left < _TRIALS_OF_TIME * plain.seconds:
+        return plain
+    logged = trial(replace(dataset.framing, logarithmic=never_negative))
+    return (plain, logged)[plain.judge.choose([plain.error, logged.error])]
 
 
 def _training_windows(dataset: Dataset, framing: Framing, stops: np.ndarray) -> Windows:
@@ -113,7 +109,7 @@ def _judge(dataset: Dataset, framing: Framing, seed: int) -> Judge:
         origins = rolling_origins(dataset.firsts, panel.ends, 1)
     most = max(
         32,
-        min(_VALIDATION_WINDOWS, _VALIDATION_VALUES // (framing.horizon + dataset.framings[-1].lookback // 10))
+        min(_VALIDATION_WINDOWS, _VALIDATION_VALUES // (framing.horizon + framing.lookback // 10))
         // len(dataset.targets),
     )
     origins = np.sort(np.random.default_rng(seed).choice(origins, min(most, len(origins)), replace=False))
@@ -140,7 +136,7 @@ def _forecaster(dataset: Dataset, choices: recipe.Choices, windows: Windows, lin
         covariates=dataset.covariates,
         architecture=recipe.architecture(choices, windows, dataset.covariates),
         linear=linear,
-        from_linear=choices.blend,
+        from_linear=choices.blend and choices.from_linear,
         spread=spread,
         share=1.0,
         widening=np.ones((targets, len(LEVELS))),

@@ -57,11 +57,11 @@ class Judge:
         parts = [forecaster.parts(engine, self.windows.history.panel, cut) for cut in self.windows.chunks()]
         return Parts(*map(np.concatenate, zip(*parts, strict=True)))
 
-    def calibrated(self, forecaster: Forecaster, parts: Parts) -> Forecaster:
+    def calibrated(self, forecaster: Forecaster, parts: Parts, *, blend: bool) -> Forecaster:
         """With the network's share in the blend, and with bands that cover what they say."""
-        if forecaster.from_linear:
+        if blend:
             blends = [replace(forecaster, share=float(share)) for share in _SHARES]
-            forecaster = blends[self.choose([self.error(blend.blended(parts)) for blend in blends])]
+            forecaster = blends[self.choose([self.error(each.blended(parts)) for each in blends])]
         misses = (self._scaling.apply(self._truth) - forecaster.blended(parts))[..., None]
         needed = np.maximum(-misses / parts.margins[..., 0], misses / parts.margins[..., 1])
         targets = len(forecaster.targets)

@@ -26,7 +26,7 @@ _HELD_SHARE, _FEWEST_STEPS = 0.15, 8
 @dataclass(frozen=True)
 class Dataset:
     layout: SeriesLayout
-    framings: list[Framing]  # for validation to choose from
+    framing: Framing
     targets: list[Number]
     covariates: Covariates
     training: History
@@ -55,13 +55,13 @@ def prepare(run: Run, data: Any, valid_data: Any) -> Dataset:
         return panel.ends - held * (valid_data is None)
 
     if parent:
-        framings, cuts = [parent.forecaster.framing], cuts_for(parent.forecaster.framing.horizon)
+        framing, cuts = parent.forecaster.framing, cuts_for(parent.forecaster.framing.horizon)
         targets, covariates = parent.forecaster.targets, parent.forecaster.covariates
     else:
         seasons = [settings.season] if settings.season else _find_seasons(panel, cuts_for(1))
         horizon = settings.horizon or recipe.default_horizon(seasons[0], panel.lengths)
         cuts = cuts_for(horizon)
-        framings = recipe.framings(settings, horizon, seasons, cuts - panel.starts, len(layout.targets))
+        framing = recipe.framing(settings, horizon, seasons, cuts - panel.starts, len(layout.targets))
         rows = panel.rows[runs(panel.starts, cuts - panel.starts)]
         early = table.take(np.sort(rows[rows >= 0]))
         span = np.ptp(panel.times[np.r_[panel.starts, cuts - 1]])
@@ -75,14 +75,14 @@ def prepare(run: Run, data: Any, valid_data: Any) -> Dataset:
 
     validation, firsts = training, cuts
     if valid_data is not None:
-        later, firsts = _after(layout, panel, read_panel(valid_data, settings, layout, covariates)[1], framings[-1])
+        later, firsts = _after(layout, panel, read_panel(valid_data, settings, layout, covariates)[1], framing)
         validation = History(later)
     seen = Seen(layout.identities(panel), panel.times[panel.ends - 1])
     if parent:
         if (firsts < parent.seen.first_new_steps(layout, validation.panel)).any():
             warn("The --init-from model has trained on steps that validate this one, so the score flatters it.")
         seen = Seen(np.r_[parent.seen.identities, seen.identities], np.r_[parent.seen.last_times, seen.last_times])
-    return Dataset(layout, framings, targets, covariates, training, cuts, validation, firsts, seen)
+    return Dataset(layout, framing, targets, covariates, training, cuts, validation, firsts, seen)
 
 
 def _check_lengths(panel: Panel, horizon: int) -> None:

@@ -18,6 +18,7 @@ from recurra.training.trainer import Regimen
 _SHAPE_OPTIONS = ("cell", "hidden_size", "layers", "embedding_size")
 _DATA_OPTIONS = ("target", "input", "ignore", "kind", "group", "time_column", "horizon", "lookback", "season", "known")
 _USUAL_LOOKBACK, _SEGMENTS = 1024, 28
+_MANY_WINDOWS, _MANY_SERIES = 20_000, 30
 _MOST_LINEAR_WEIGHTS = 25_000_000
 _WINDOWS_AN_EPOCH, _WINDOWS_TO_SPEND, _FEWEST_STEPS = 25_000, 300_000, 200
 
@@ -43,6 +44,7 @@ class Choices:
     clip: float = 1.0
     weight_decay: float = 0.05
     shortened: float = 0.05  # the share of windows that lose some history, as a new series has little
+    from_linear: bool = True  # the network corrects the linear forecast, instead of making its own
     blend: bool = True
     refit: bool = True
 
@@ -79,8 +81,8 @@ def default_horizon(season: int, lengths: np.ndarray) -> int:
     return int(np.clip(season if season > 3 else 12, 1, max(1, min(np.median(lengths) // 4, _USUAL_LOOKBACK))))
 
 
-def framings(settings: Settings, horizon: int, seasons: list[int], lengths: np.ndarray, targets: int) -> list[Framing]:
-    """The lookbacks worth trying, shortest first. `lengths` are those of the series' training parts."""
+def framing(settings: Settings, horizon: int, seasons: list[int], lengths: np.ndarray, targets: int) -> Framing:
+    """`lengths` are those of the series' training parts."""
     season, lengths = seasons[0], np.sort(lengths)
     if (settings.lookback or 0) >= lengths[-1]:
         raise SettingsError(f"The longest series has {lengths[-1]:,} steps to train on. Set --lookback to fewer.")
@@ -94,9 +96,8 @@ def framings(settings: Settings, horizon: int, seasons: list[int], lengths: np.n
     # The length that half of all steps have in their series, so that many stubs do not shorten it.
     usual = int(lengths[np.searchsorted(lengths.cumsum(), lengths.sum() / 2)])
     most = max(2, season, min(max(usual // 2, min(season * 5 // 4, usual * 3 // 4)), max(_USUAL_LOOKBACK, 2 * season)))
-    least = max(4 * season, 48, *(2 * other for other in seasons if 2 * other <= _USUAL_LOOKBACK))
-    lookbacks = {settings.lookback or min(most, max(least, int(times * horizon))) for times in (3.5, 7)}
-    return [Framing(lookback, horizon, season, [False] * targets) for lookback in sorted(lookbacks)]
+    wanted = max(7 * horizon, 4 * season, 48, *(2 * other for other in seasons if 2 * other <= _USUAL_LOOKBACK))
+    return Framing(settings.lookback or min(most, wanted), horizon, season, [False] * targets)
 
 
 def choose(run: Run, windows: Windows, covariates: Covariates) -> Choices:
@@ -109,7 +110,11 @@ def choose(run: Run, windows: Windows, covariates: Covariates) -> Choices:
             for name in (*_SHAPE_OPTIONS, "segment", "future_segment", "echoes")
         }
         choices = replace(
-            choices, **inherited, blend=parent.forecaster.from_linear, learning_rate=choices.learning_rate / 3
+            choices,
+            **inherited,
+            from_linear=parent.forecaster.from_linear,
+            blend=parent.forecaster.from_linear or parent.forecaster.share < 1,
+            learning_rate=choices.learning_rate / 3,
         )
     return replace(choices, **{name: value for name, value in run.settings.given().items() if hasattr(choices, name)})
 
@@ -125,8 +130,8 @@ def _adapted(windows: Windows, covariates: Covariates) -> Choices:
     count = min(len(windows), _WINDOWS_AN_EPOCH)
     batch_size = int(np.clip(2 ** round(math.log2(count) / 2), 16, 256))
     epochs = max(min(_WINDOWS_TO_SPEND // count, 15), min(_FEWEST_STEPS * batch_size // count, 60))
-    width = 128 if len(windows) >= 20_000 else 64 if len(windows) >= 1000 else 32
-    return Choices(
+    width = 128 if len(windows) >= _MANY_WINDOWS else 64 if len(windows) >= 1000 else 32
+    choices = Choices(
         hidden_size=width,
         embedding_size=width,
         segment=segment,
@@ -138,6 +143,12 @@ def _adapted(windows: Windows, covariates: Covariates) -> Choices:
         # Windows overlap, so a network soon knows a few series by heart.
         weight_decay=float(np.clip(150_000 / len(windows), 0.1, 3)),
     )
+    history = windows.history
+    if len(windows) < _MANY_WINDOWS or history.firsts.size >= _MANY_SERIES or covariates.known:
+        return choices
+    # Copying from earlier seasons pays where series differ. On a few long ones it only memorises, and a network that
+    # forecasts by itself errs otherwise than the linear model, which the blend gains from.
+    return replace(choices, from_linear=False, echoes=0, epochs=int(np.clip(2 * len(windows) // count, 4, epochs)))
 
 
 def architecture(choices: Choices, windows: Windows, covariates: Covariates) -> AheadArchitecture:
