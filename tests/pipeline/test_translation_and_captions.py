@@ -173,13 +173,11 @@ def test_pairs_that_share_a_side_stay_together():
     assert len(valid) and not set(train // 4) & set(valid // 4)
 
 
-def test_a_continued_model_keeps_what_it_knew(translator, tmp_path):
+def test_a_continued_model_keeps_what_it_knew(translator, tmp_path, capsys):
     translator.save(tmp_path / "m")
-    continued = recurra.train(
-        "translate", numbers(40, seed=2), init_from=tmp_path / "m", epochs=1, quiet=True, refit=False
-    )
-    held = continued.validation["targets"]["en"]["samples"]
-    assert not {sample["input"] for sample in held} & set(numbers(700)["ko"])
+    continued = recurra.train("translate", numbers(40, seed=2), init_from=tmp_path / "m", epochs=1, refit=False)
+    assert "has seen" in capsys.readouterr().err
+    assert " 하나" not in (tmp_path / "m" / "config.json").read_text(encoding="utf-8")
     assert continued.predict(["하나 둘 셋"])["en_pred"][0] == "three two one"
 
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from recurra.architecture import ImageEncoderLayout, TextEncoderLayout
 from recurra.batching import Encoded
-from recurra.data.table import Table
+from recurra.data.table import Table, quote
 from recurra.decoding.repeats import PERIODS, longest_runs
 from recurra.engines.pytorch import TorchEngine
 from recurra.errors import DataError, SettingsError
@@ -40,7 +40,7 @@ _OWN_OPTIONS = {
 _USUAL_MAX_LENGTH = 250
 _MOST_SOURCE_NGRAMS, _PAIRS_WITHOUT_NGRAMS = 30_000, 15_000
 # Searching is slower than training, so only this many validation inputs are written out and scored.
-_MOST_SCORED = 500
+_MOST_SCORED, _SHOWN = 500, 5
 
 
 @dataclass(frozen=True)
@@ -155,7 +155,11 @@ class ConditionalJob:
 
     def report(self, lesson: Lesson) -> dict[str, Any]:
         assert isinstance(lesson.task, ConditionalTask)
-        return lesson.task.score(self._scored, TorchEngine(lesson.network), Settings(), self._nearest)
+        scores = lesson.task.score(self._scored, TorchEngine(lesson.network), Settings(), self._nearest)
+        # These scores are saved, and a model folder must hold none of the user's rows.
+        for sample in scores["targets"][self._target].pop("samples")[:_SHOWN]:
+            note(f"    {quote(sample['input'])} -> {quote(sample['output'])}, for {quote(sample['reference'])}")
+        return scores
 
     def _read(self, data: Any) -> Table:
         settings, parent = self._run.settings, self._parent
