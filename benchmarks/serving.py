@@ -18,12 +18,15 @@ import sys
 import time
 import urllib.request
 from collections import Counter
+from itertools import cycle
 from pathlib import Path
 
 import numpy as np
 import polars as pl
 
 import recurra
+
+REVIEWS = 5000  # far more than are ever under way at once
 
 
 class Connection(asyncio.Protocol):
@@ -105,11 +108,12 @@ def main():
     arguments = parser.parse_args()
 
     count, random = arguments.rate * arguments.seconds, np.random.default_rng(0)
-    reviews = pl.read_csv(arguments.sets / "nsmc" / "test.tsv", separator="\t")["document"].drop_nulls()
+    reviews = pl.read_csv(arguments.sets / "nsmc" / "test.tsv", separator="\t", n_rows=REVIEWS)["document"].drop_nulls()
     texts = reviews.gather(np.arange(count) % len(reviews)).to_list()
     command = [sys.executable, "-m", "recurra", "serve", arguments.model, "--port", "0"]
     with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as server:
         try:
+            expected = cycle(recurra.load(arguments.model).predict(texts[: len(reviews)]).to_dicts())
             port = int(re.search(r"127.0.0.1:(\d+)", server.stderr.readline())[1])
             load = Load(port, texts, np.sort(random.uniform(0, arguments.seconds, count)).tolist())
             gc.disable()
@@ -120,7 +124,6 @@ def main():
             sys.stderr.write(server.stderr.read())
 
     statuses, bodies, seconds = zip(*(load.answers[number] for number in range(count)), strict=True)
-    expected = recurra.load(arguments.model).predict(texts).iter_rows(named=True)
     outcomes = Counter(map(outcome, statuses, bodies, expected))
     p50, p99, most = 1000 * np.quantile(seconds, [0.5, 0.99, 1])
     print(f"{count:,} requests in {arguments.seconds} s over {load.connections} connections: {dict(outcomes)}")

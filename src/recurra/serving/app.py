@@ -25,7 +25,7 @@ from recurra.serving.layout import Layout
 from recurra.serving.limits import Limits, Refusal, overloaded
 from recurra.serving.rows import SURROGATE, read_rows
 
-_LARGEST_QUICK_SIZE = 5000
+_LARGEST_QUICK_SIZE, _SECONDS_OF_A_QUICK_BATCH = 5000, 0.05
 _QUICK_PLACES, _SLOW_PLACES, _MOST_STREAMS = 1000, 100, 16
 _ROW = "A row is an object keyed by column or, for a model with one input, that input's value."
 _REFUSALS: dict[int | str, dict[str, Any]] = {
@@ -40,7 +40,7 @@ class Service:
     def __init__(self, model: Model, limits: Limits) -> None:
         self._model, self._limits, self._layout = model, limits, Layout.of(model)
         # Large requests have a lane of their own, so that they do not hold up the small ones.
-        self._quick = Lane(places=_QUICK_PLACES, seconds=limits.max_wait)
+        self._quick = Lane(places=_QUICK_PLACES, seconds=limits.max_wait, standstill=_SECONDS_OF_A_QUICK_BATCH)
         self._slow = Lane(places=_SLOW_PLACES, seconds=limits.max_wait)
         self._streams = 0
         inputs = list[Any], Field(description=f"{_ROW} Images and sound are in base64.")

@@ -4,7 +4,7 @@ a batch to fill.
 
 import asyncio
 from collections.abc import Callable, Hashable
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor, wait
 from dataclasses import dataclass
 from typing import Any
 
@@ -15,7 +15,7 @@ from recurra.serving.limits import overloaded
 # From the items of a batch to an answer for each.
 Work = Callable[[list[Any]], list[Any]]
 
-_LARGEST_BATCH = 20_000  # in the units of `size`
+_LARGEST_BATCH = 2500  # in the units of `size`: some fifty sentences, past which a row gets no cheaper
 
 
 @dataclass(frozen=True, eq=False)
@@ -30,9 +30,9 @@ class _Job:
 class Lane:
     """One thread and its queue, which only the event loop touches."""
 
-    def __init__(self, *, places: int, seconds: float) -> None:
+    def __init__(self, *, places: int, seconds: float, standstill: float = 0) -> None:
         self.requests = self.batches = 0
-        self._places, self._seconds = places, seconds
+        self._places, self._seconds, self._standstill = places, seconds, standstill
         self._waiting: dict[_Job, asyncio.TimerHandle] = {}
         self._thread = ThreadPoolExecutor(1, "recurra-lane")
         self._draining: asyncio.Task[None] | None = None
@@ -59,13 +59,18 @@ class Lane:
         while self._waiting:
             batch = self._take_batch()
             self.requests, self.batches = self.requests + len(batch), self.batches + 1
-            items = [job.item for job in batch]
-            answers = await asyncio.get_running_loop().run_in_executor(self._thread, _isolating, batch[0].work, items)
+            working = self._thread.submit(_isolating, batch[0].work, [job.item for job in batch])
+            # A prediction gives up the GIL hundreds of times, and beside a busy loop it queues for it each time.
+            # So the loop stands still for a batch that is soon done.
+            wait([working], self._standstill)
+            answers = working.result() if working.done() else await asyncio.wrap_future(working)
             for job, answer in zip(batch, answers, strict=True):
                 _settle(job, answer)
+            await asyncio.sleep(0)
 
     def _take_batch(self) -> list[_Job]:
         oldest, *others = self._waiting
+        others.sort(key=lambda job: abs(job.size - oldest.size))  # where not all fit, those that need least padding
         batch, size = [oldest], oldest.size
         for job in others if oldest.key is not None else ():
             if job.key == oldest.key and size + job.size <= _LARGEST_BATCH:

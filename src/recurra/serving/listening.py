@@ -4,6 +4,7 @@ import gc
 import ipaddress
 import socket
 from collections.abc import Collection
+from typing import Any
 
 import uvicorn
 
@@ -42,7 +43,7 @@ def serve(
             warn("Anyone who can reach this address can use the model: the server asks for no password.")
         url = f"http://{f'[{host}]' if ':' in host else host}:{listener.getsockname()[1]}"
         note(f"Serving at {url} (the API is at {url}/docs). Ctrl-C stops it.")
-        config = uvicorn.Config(
-            app, ws="none", log_level="warning", access_log=False, timeout_graceful_shutdown=_SECONDS_TO_FINISH
-        )
+        quiet: dict[str, Any] = {"log_level": "warning", "access_log": False}
+        # Not uvloop, which accepts one connection a turn, while a turn can last as long as a batch.
+        config = uvicorn.Config(app, loop="asyncio", ws="none", timeout_graceful_shutdown=_SECONDS_TO_FINISH, **quiet)
         uvicorn.Server(config).run([listener])
