@@ -17,11 +17,8 @@ import recurra
 from recurra.serving import create_app
 
 STORED = Path(__file__).parent / "formats" / "1"
-# Of `every_task.RUNS`; the other models are stored ones.
-_TRAINED = {"tagger": "words", "sensors": "steps", "language": "lines"} | {
-    n: n for n in ("forecast", "translate", "caption")
-}
-NAMES = ["characters", "tickets", "series", "audio", *_TRAINED]
+_TRAINED = ["forecast", "lines", "translate", "caption"]  # of `every_task.RUNS`; the others are stored
+NAMES = ["characters", "tickets", "series", "audio", "tagged_words", "tagged_rows", *_TRAINED]
 _scratch = tempfile.TemporaryDirectory()
 
 
@@ -29,13 +26,9 @@ _scratch = tempfile.TemporaryDirectory()
 def _example(name):
     if name not in _TRAINED:
         inputs = json.loads((STORED / name / "expected.json").read_bytes())["inputs"]
-        return recurra.load(STORED / name), [
-            str(STORED / name / file) for file in inputs
-        ] if name == "audio" else inputs
-    model, data = train(
-        _TRAINED[name], Path(_scratch.name), epochs=1, **{"batch_size": 64} if name == "sensors" else {}
-    )
-    if name in ("sensors", "forecast"):
+        return recurra.load(STORED / name), [str(STORED / name / inputs[0])] if name == "audio" else inputs
+    model, data = train(name, Path(_scratch.name), epochs=1)
+    if name == "forecast":
         return model, data.head(20).to_dicts()
     return model, data["image"].head(2).to_list() if name == "caption" else ["the good film", "정말 좋았다"]
 
@@ -82,7 +75,7 @@ def answer(connection):
 
 @contextmanager
 def running(model, **options):
-    server = uvicorn.Server(uvicorn.Config(create_app(model, **options), ws="none", log_config=None))
+    server = uvicorn.Server(uvicorn.Config(create_app(model, **options), loop="asyncio", ws="none", log_config=None))
     with socket.create_server(("127.0.0.1", 0)) as listener:
         thread = threading.Thread(target=server.run, args=([listener],), daemon=True)
         thread.start()

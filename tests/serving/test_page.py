@@ -1,21 +1,15 @@
 """The page and the OpenAPI page, in Chromium."""
 
 import json
-import os
-import shutil
 
+import chromium
 import polars as pl
 import pytest
-from selenium import webdriver
 from selenium.webdriver import Keys
 from selenium.webdriver.support.wait import WebDriverWait
 from served import inputs_of, running, tiny
 
 from recurra.model import Model
-
-pytestmark = pytest.mark.skipif(not shutil.which("chromedriver"), reason="needs Chromium and chromedriver on PATH")
-
-_FLAGS = ["headless", "disable-gpu", "disable-quic", "no-first-run", "disable-background-networking", "disable-sync"]
 
 
 class Browser:
@@ -54,12 +48,7 @@ class Browser:
 
 @pytest.fixture(scope="module")
 def browser():
-    options = webdriver.ChromeOptions()
-    as_root = hasattr(os, "geteuid") and os.geteuid() == 0
-    for flag in [*_FLAGS, "disable-component-update", *["no-sandbox"] * as_root]:
-        options.add_argument(f"--{flag}")
-    options.set_capability("goog:loggingPrefs", {"browser": "WARNING", "performance": "ALL"})
-    with webdriver.Chrome(options, webdriver.ChromeService(shutil.which("chromedriver"))) as driver:
+    with chromium.start() as driver:
         yield Browser(driver)
 
 
@@ -90,7 +79,7 @@ def test_the_api_page_needs_no_other_host(browser):
 
 
 def test_a_tagger_explains_the_token_that_is_clicked(browser):
-    with running(tiny("tagger")) as client:
+    with running(tiny("tagged_words")) as client:
         browser.open(client)
         browser.paste("the good film")
         assert browser.texts(".tagged small") == client.predict(["the good film"])[0]["label_pred"]
@@ -102,7 +91,7 @@ def test_a_tagger_explains_the_token_that_is_clicked(browser):
 
 def test_a_language_model_writes_on(browser, monkeypatch):
     monkeypatch.setattr(Model, "generate_pieces", lambda self, prompt: iter([" <i>", prompt, " 끝"]))
-    with running(tiny("language")) as client:
+    with running(tiny("lines")) as client:
         browser.open(client)
         browser.paste("the")
         browser.all("#explanation mark")

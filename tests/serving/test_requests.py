@@ -3,6 +3,7 @@
 import base64
 import io
 import json
+import logging
 import re
 import signal
 import subprocess
@@ -17,7 +18,6 @@ from PIL import Image
 from served import NAMES, STORED, Client, answer, inputs_of, running, tiny
 
 from recurra import SettingsError, api
-from recurra.cli import main
 from recurra.serving import create_app, serve
 
 
@@ -162,9 +162,9 @@ def test_an_explanation_answers_the_question(client):
 
 def test_generation_is_streamed(client):
     options = {"length": 40, "seed": 3, "temperature": 0.8}
-    with running(tiny("language")) as writer:
+    with running(tiny("lines")) as writer:
         response = writer.send("/generate", {"prompt": "the", **options}).getresponse()
-        assert response.chunked and "the" + response.read().decode() == tiny("language").generate("the", **options)
+        assert response.chunked and "the" + response.read().decode() == tiny("lines").generate("the", **options)
         for wrong in ({"length": 20_001}, {"prompt": "a" * 20_001}, {"top_p": 2}):
             assert writer.ask("/generate", wrong)[0] == 422
         assert writer.ask("/generate", {"prompt": "\ud83d", "length": 1})[0] == 200
@@ -176,11 +176,13 @@ def test_options_that_cannot_act(client):
         serve(tiny("characters"), port=client.port)
     with pytest.raises(SettingsError, match="--max-rows must be a number above 0"):
         create_app(tiny("characters"), max_rows=0)
-    with pytest.raises(SystemExit, match="2"):
-        main(["serve", str(STORED / "characters"), "--port", "70000"])
+    with pytest.raises(SettingsError, match="--port must be"):
+        serve(tiny("characters"), port=70_000)
 
 
-def test_the_command_serves_an_export_without_torch(client, tmp_path):
+def test_the_command_serves_an_export_without_torch(client, tmp_path, monkeypatch):
+    # With pytest's handlers on it, torch would format a record of everything that it traces.
+    monkeypatch.setattr(logging.getLogger("torch.__trace"), "handlers", [])
     api.export(tiny("characters"), tmp_path / "shipped")
     code = "import sys; sys.modules.update(torch=None, numba=None); from recurra.cli import main; main()"
     command = [sys.executable, "-c", code, "serve", tmp_path / "shipped", "--port", "0", "--max-rows", "2"]

@@ -89,13 +89,13 @@ def together(busy):
     return ask
 
 
-@pytest.mark.parametrize("name", ["characters", "tagger", "language", "translate"])
+@pytest.mark.parametrize("name", ["characters", "tagged_words", "lines", "translate"])
 def test_requests_that_wait_together_share_a_batch(together, name):
     found, sizes = together(tiny(name), [["the film"], ["good", "정말 좋았다"], [""], ["boring service today"]])
     assert sizes == [5] and [len(body["predictions"]) for _, body in found] == [1, 2, 1, 1]
 
 
-@pytest.mark.parametrize("name", ["characters", "tagger"])
+@pytest.mark.parametrize("name", ["characters", "tagged_words"])
 def test_no_text_is_read_in_the_light_of_another_request(together, name):
     texts = [["good"], ["true"], ["FALSE"], ['["a", "b"]'], [["a", "b"]], [7], [1.5], [None], [True], [2**60]]
     others = [[{"text": "good", "id": 1}], [{"text": "bad", "id": "x"}], {"inputs": ["good"], "all_probs": True}]
@@ -109,7 +109,7 @@ def test_no_number_is_read_in_the_light_of_another_request(together):
     assert {status for status, _ in found} == {200} and max(sizes) == 2
 
 
-@pytest.mark.parametrize("name", ["series", "sensors", "forecast"])
+@pytest.mark.parametrize("name", ["series", "tagged_rows", "forecast"])
 def test_steps_of_different_requests_never_make_one_sequence(together, name):
     rows = inputs_of(name)
     found, sizes = together(tiny(name), [rows, rows[::-1], rows])
@@ -178,7 +178,7 @@ def test_a_stream_holds_its_place_until_its_reader_leaves(monkeypatch):
 
     monkeypatch.setattr(app, "_MOST_STREAMS", 1)
     monkeypatch.setattr(Model, "generate_pieces", endless)
-    with running(tiny("language")) as client:
+    with running(tiny("lines")) as client:
         with client.send("/generate", {}).getresponse() as first:
             assert first.read(6) == b"on on " and client.ask("/generate", {})[0] == 503
         for _ in range(1000):

@@ -16,6 +16,8 @@ from recurra.serving.limits import overloaded
 Work = Callable[[list[Any]], list[Any]]
 
 _LARGEST_BATCH = 2500  # in the units of `size`: some fifty sentences, past which a row gets no cheaper
+# Of the event loop: enough to send the answers, and to take a new connection's request as far as the queue.
+_TURNS_BETWEEN_BATCHES = 6
 
 
 @dataclass(frozen=True, eq=False)
@@ -66,7 +68,8 @@ class Lane:
             answers = working.result() if working.done() else await asyncio.wrap_future(working)
             for job, answer in zip(batch, answers, strict=True):
                 _settle(job, answer)
-            await asyncio.sleep(0)
+            for _ in range(_TURNS_BETWEEN_BATCHES):
+                await asyncio.sleep(0)
 
     def _take_batch(self) -> list[_Job]:
         oldest, *others = self._waiting
