@@ -104,7 +104,7 @@ def _batches(data: Any, options: ReadOptions) -> Iterator[Table]:
 
 def _read_object(data: Any) -> Iterator[Table]:
     if isinstance(data, pl.DataFrame | pl.LazyFrame):
-        frame = data.lazy().collect()
+        frame = data.collect() if isinstance(data, pl.LazyFrame) else data
     elif hasattr(data, "iloc") and hasattr(data, "columns"):
         frame = from_pandas(data, _IN_MEMORY)
     elif isinstance(data, Mapping):
@@ -215,11 +215,14 @@ def _settled(batches: Iterator[Table], folder: Path, options: ReadOptions) -> It
     """Complete the origin of one file's batches, and give their columns the few types that the rest knows."""
     origin = None
     for batch in batches:
-        frame = batch.frame.with_columns(
-            pl.selectors.categorical().cast(pl.String),
-            pl.selectors.enum().cast(pl.String),
-            pl.selectors.array().arr.to_list(),
-        )
+        frame = batch.frame
+        # A query costs a tenth of a millisecond, which counts when a row is predicted alone.
+        if any(isinstance(dtype, pl.Categorical | pl.Enum | pl.Array) for dtype in frame.dtypes):
+            frame = frame.with_columns(
+                pl.selectors.categorical().cast(pl.String),
+                pl.selectors.enum().cast(pl.String),
+                pl.selectors.array().arr.to_list(),
+            )
         if origin is None:
             media = folder if options.media_dir is None else Path(options.media_dir).expanduser()
             origin = replace(batch.origins[0], folder=media, sample=frame.head(BATCH_ROWS))

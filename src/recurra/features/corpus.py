@@ -65,8 +65,8 @@ class Corpus:
         self.text = "".join([f" {text} " for text in texts])
         self.codes = _code_points(self.text)
         sizes = np.array([len(text) + 2 for text in texts], np.int64)
-        self.row_starts = np.cumsum(sizes) - sizes
-        self.row_of = np.repeat(np.arange(len(texts)), sizes)
+        self.row_starts = sizes.cumsum() - sizes
+        self.row_of = np.arange(len(texts)).repeat(sizes)
 
     def characters(self) -> Spans:
         inside = np.ones(len(self.codes), bool)
@@ -100,9 +100,11 @@ class Corpus:
         """A stable 32-bit hash of each span's lower-cased characters. `salt` keeps kinds of n-gram apart."""
         sums, inverse_powers = self._prefix_sums
         hashed = (sums[ends] - sums[starts]) * inverse_powers[starts]
-        hashed += np.array(salt, np.uint64, ndmin=1) * _SALT
+        if not isinstance(salt, int) or salt:
+            hashed += np.array(salt, np.uint64, ndmin=1) * _SALT
         hashed *= _MIX
-        return (hashed >> np.uint64(32)).astype(np.uint32)
+        hashed >>= 32
+        return hashed.astype(np.uint32)
 
     @cached_property
     def _prefix_sums(self) -> tuple[np.ndarray, np.ndarray]:
@@ -111,7 +113,7 @@ class Corpus:
         lowered = _code_points(self.text.replace("İ", "I").lower())
         powers, inverse_powers = _powers(len(lowered).bit_length())
         sums = np.zeros(len(lowered) + 1, np.uint64)
-        np.cumsum(lowered * powers[: len(lowered)], out=sums[1:])
+        (lowered * powers[: len(lowered)]).cumsum(out=sums[1:])
         return sums, inverse_powers
 
 

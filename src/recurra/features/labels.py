@@ -1,6 +1,7 @@
 """A column with one label a row, as an input or a target."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -16,7 +17,7 @@ from recurra.scoring.mixing import Loss, sigmoid, softmax
 from recurra.stored import stored
 
 UNSEEN = "(not in training)"
-_NUMBER_TYPES = {"integer": pl.Int64, "float": pl.Float64}
+_TYPES = {"text": pl.String, "integer": pl.Int64, "float": pl.Float64, "boolean": pl.Boolean}
 _POSITIVE_NAMES = ("1", "1.0", "true", "yes", "y", "positive", "pos", "긍정", "예")
 
 
@@ -146,11 +147,17 @@ class Label:
         }
 
     def output(self, estimates: np.ndarray, decided: np.ndarray, *, all_probs: bool) -> list[pl.Series]:
-        classes = pl.Series(f"{self.column}_pred", self.classes)
-        if self.dtype != "text":
-            classes = classes == "True" if self.dtype == "boolean" else classes.cast(_NUMBER_TYPES[self.dtype])
-        chosen = pl.Series(f"{self.column}_prob", rounded(estimates[np.arange(len(decided)), decided]))
-        return [classes.gather(decided), chosen, *each_probability(self.column, self.classes, estimates, all_probs)]
+        # From lists, Polars makes a short column in a third of the time.
+        answers = pl.Series(f"{self.column}_pred", self._answers[decided].tolist(), _TYPES[self.dtype])
+        chosen = rounded(estimates[np.arange(len(decided)), decided]).tolist()
+        probabilities = pl.Series(f"{self.column}_prob", chosen, pl.Float64)
+        return [answers, probabilities, *each_probability(self.column, self.classes, estimates, all_probs)]
+
+    @cached_property
+    def _answers(self) -> np.ndarray:
+        classes = pl.Series(self.classes)
+        typed = classes == "True" if self.dtype == "boolean" else classes.cast(_TYPES[self.dtype])
+        return np.array(typed.to_list(), object)
 
     @property
     def _shares(self) -> np.ndarray:
