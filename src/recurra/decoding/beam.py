@@ -56,7 +56,8 @@ class Search:
             if not going.all():
                 left = np.flatnonzero(going)
                 state, guard = engine.select(state, left), guard.select(left)
-                rows, totals, parents, tokens, history = (a[left] for a in (rows, totals, parents, tokens, history))
+                rows, totals, history = rows[left], totals[left], history[left]
+                parents, tokens = parents[left], tokens[left]
         return [sorted(found, reverse=True) or [Hypothesis(-np.inf, -np.inf, [])] for found in finished]
 
     def _candidates(

@@ -39,7 +39,8 @@ class Decoder(torch.nn.Module):
 
     def forward(self, x: Tensor, lengths: Tensor | None, state: Tensor, source: Mapping[str, Tensor]) -> Decoded:
         """The rows of `x` are each source's hypotheses, side by side."""
-        before, after = state.transpose(0, 1).contiguous().split(1), []
+        before = state.transpose(0, 1).contiguous().split(1)
+        after: list[Tensor] = []
         context = attention = None
         for index, layer in enumerate(self.layers):
             x, final = layer(x, before[index] if self.states == 1 else before[2 * index : 2 * index + 2], lengths)

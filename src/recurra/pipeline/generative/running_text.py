@@ -50,7 +50,8 @@ def split_passages(lines: list[str]) -> tuple[list[str], list[str]]:
     held = max(1, min(_MOST_VALID_CHARACTERS, round(_VALID_SHARE * len(text))))
     count = int(np.clip(held // _SHORTEST_PASSAGE, 1, _MOST_PASSAGES))
     size, edges = held // count, [0]
-    for middle in (2 * np.arange(count) + 1) * len(text) // (2 * count):
+    for number in range(count):
+        middle = (2 * number + 1) * len(text) // (2 * count)
         edges.append(_next_break(text, middle, size))
         edges.append(_next_break(text, edges[-1] + size, size))
     parts = [text[start:end].removesuffix("\n") for start, end in pairwise([*edges, len(text)])]
