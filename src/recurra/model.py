@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -10,7 +11,7 @@ import polars as pl
 
 from recurra import folder
 from recurra.data.table import Table
-from recurra.engine import Engine
+from recurra.engine import Engine, require_trained
 from recurra.errors import DataError, ModelError, SettingsError
 from recurra.features.text import Token
 from recurra.settings import READING_OPTIONS, Settings
@@ -19,6 +20,7 @@ from recurra.tasks.streams import Stream
 from recurra.tasks.task import Predicted, Task, make_way
 
 if TYPE_CHECKING:
+    from recurra.analysis.embeddings import Embeddings
     from recurra.analysis.flow import Gradients
     from recurra.analysis.states import States
     from recurra.analysis.structure import Summary
@@ -125,6 +127,7 @@ class Model:
 
     def states(self, data: Any, *, row: int | None = None, **options: Any) -> "States":
         """Each recurrent layer's state and gates at each step of one input, which is given as to `explain`."""
+        require_trained(self.engine, "Tracing states")
         from recurra.analysis.models import states_for
         from recurra.explanation.examples import read_example
 
@@ -134,6 +137,7 @@ class Model:
 
     def gradients(self, data: Any, **options: Any) -> "Gradients":
         """How far back in time a gradient reaches on the first sequences of `data`, with a verdict."""
+        require_trained(self.engine, "Tracing gradients")
         from recurra.analysis.models import SAMPLE_ROWS, gradients_of
 
         settings = self._looking(options)
@@ -142,30 +146,25 @@ class Model:
 
     def summary(self) -> "Summary":
         """The layers, with their shapes, sizes and wiring."""
+        require_trained(self.engine, "A summary of the layers")
         from recurra.analysis.models import summary_of
 
         return summary_of(self)
 
     def neighbors(self, word: str, count: int = 10, *, among: Any = None, **options: Any) -> pl.DataFrame:
         """The nearest tokens by cosine similarity, or the nearest words of the data `among`."""
-        from recurra.analysis.embeddings import Embeddings
-
-        embeddings, settings = Embeddings(self), self._looking(options)
+        embeddings, settings = self._embeddings, self._looking(options)
         settings.allow_only(() if among is None else READING_OPTIONS, "to this search for neighbors")
         words = None if among is None else embeddings.words_in(self._as_columns(among), settings)
         return embeddings.nearest([word], count, words)[0]
 
     def vector(self, word: str) -> np.ndarray:
         """What the recurrent layers read for a token, or the mean of that over a word's pieces."""
-        from recurra.analysis.embeddings import Embeddings
-
-        return Embeddings(self).vectors([word])[0]
+        return self._embeddings.vectors([word])[0]
 
     def similarity(self, words: Sequence[str]) -> pl.DataFrame:
         """The cosine similarity of each pair, with a row and a column for each word."""
-        from recurra.analysis.embeddings import Embeddings
-
-        return Embeddings(self).similarity(words)
+        return self._embeddings.similarity(words)
 
     def report(
         self,
@@ -177,6 +176,7 @@ class Model:
         **options: Any,
     ) -> Path:
         """Write one offline page, by default `report.html`. `texts` are inputs to explain. Options: `evaluate`'s."""
+        require_trained(self.engine, "A report")
         from recurra.reporting.page import write_report
 
         path, texts = None if out is None else Path(out).expanduser(), [texts] if isinstance(texts, str) else texts
@@ -189,6 +189,7 @@ class Model:
         return settings
 
     def save(self, path: str | Path, *, overwrite: bool = False) -> None:
+        require_trained(self.engine, "Saving")
         with folder.claim(Path(path).expanduser(), overwrite=overwrite) as writer:
             writer.save(self.contents())
 
@@ -210,6 +211,13 @@ class Model:
 
     def _predict_parts(self, data: Any, options: Mapping[str, Any]) -> Iterator[Predicted]:
         return self.task.predict(self._as_columns(data), self.engine, self.settings("predict", options))
+
+    @cached_property
+    def _embeddings(self) -> "Embeddings":
+        require_trained(self.engine, "Looking up word vectors")
+        from recurra.analysis.embeddings import Embeddings
+
+        return Embeddings(self)
 
     def _looking(self, options: Mapping[str, Any]) -> Settings:
         settings = self.settings("predict", options)

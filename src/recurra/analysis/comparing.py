@@ -25,7 +25,10 @@ from recurra.pipeline.run import Trial
 from recurra.scoring.metrics import LOWER_IS_BETTER
 from recurra.settings import Settings
 from recurra.summary import format_score, scores_by_part
+from recurra.tasks.ahead import AheadTask
 from recurra.tasks.presets import find_preset
+from recurra.tasks.stepwise.series import SeriesTagger
+from recurra.tasks.task import Task
 from recurra.training.devices import choose_device, own_random_numbers
 
 if TYPE_CHECKING:
@@ -35,7 +38,6 @@ NO_RECURRENCE, SHUFFLED = "no recurrence", "shuffled steps"
 _CELLS = {"RNN": "rnn", "LSTM": "lstm", "GRU": "gru"}
 _CONTROLS = {NO_RECURRENCE: remove_recurrence, SHUFFLED: shuffle_steps}
 _MOST_SEEDS = 100
-_SHARES = ("accuracy", "balanced_accuracy")
 
 
 @dataclass(frozen=True)
@@ -59,6 +61,7 @@ class Comparison(View):
     baselines: dict[str, float]
     order_matters: bool | None  # None where one seed, or no control, cannot tell
     recurrence_helps: bool | None
+    caveat: str | None  # what the controls still know of the order
 
     def grids(self) -> list[Grid]:
         rows: list[list[Any]] = [
@@ -88,7 +91,7 @@ class Comparison(View):
             remarks.append(
                 f"{yes if clear else no}: with {control} the score is {format_score(named[control].score)}, {gap}."
             )
-        return remarks
+        return [*remarks, *filter(None, [self.caveat])]
 
     def draw(self, figure: "Figure") -> None:
         draw_scores(figure, {result.name: result.scores for result in self.results}, self.baselines, self.metric)
@@ -125,7 +128,7 @@ def compare(task: str, data: Any, *, seeds: int = 3, config: str | Path | None =
                 run = _Run.of(model, None if name in _CONTROLS else model.task.sample(data, own, SAMPLE_ROWS))
             runs[name].append(run)
             note(f"{done + 1} of {len(plan)}: {name}, seed {own.seed}: {run.metric} {format_score(run.score)}")
-    return _tabulate(runs)
+    return _tabulate(runs, _caveat(model.task))
 
 
 @dataclass(frozen=True)
@@ -154,7 +157,9 @@ class _Run:
                 pass  # sequences of one step have no memory to measure
         weights = network_of(model.engine, "A comparison").named_parameters()
         size = sum(weight.numel() for name, weight in weights if not name.startswith("linear."))
-        seconds = model.history[-1]["seconds"] if model.history else 0.0
+        # By the usual epoch, since a first one may also load or compile kernels.
+        epochs = np.diff([0.0, *(epoch["seconds"] for epoch in model.history)])
+        seconds = len(epochs) * float(np.quantile(epochs, 0.5, method="lower")) if len(epochs) else 0.0
         return cls(
             target,
             metric,
@@ -167,19 +172,26 @@ class _Run:
         )
 
 
-def _tabulate(runs: dict[str, list[_Run]]) -> Comparison:
+def _tabulate(runs: dict[str, list[_Run]], caveat: str | None) -> Comparison:
     results = []
     for name, own in runs.items():
         scores, memories = [run.score for run in own], sorted(run.memory for run in own if run.memory)
         spread = float(np.std(scores, ddof=1)) if len(own) > 1 else None
-        # The very first run also loads the kernels.
         seconds = float(np.median([run.seconds for run in own]))
         memory = memories[len(memories) // 2] if memories else ()
         results.append(Result(name, float(np.mean(scores)), spread, scores, seconds, own[0].parameters, *memory))
     first = next(iter(runs.values()))[0]
     best, named = _best_cell(results, first.metric), {result.name: result for result in results}
-    clear = [_clearly_better(best, named.get(name), first) for name in (SHUFFLED, NO_RECURRENCE)]
-    return Comparison(first.target, first.metric, first.rows, results, first.baselines, *clear)
+    order, recurrence = (_clearly_better(best, named.get(name), first) for name in (SHUFFLED, NO_RECURRENCE))
+    return Comparison(first.target, first.metric, first.rows, results, first.baselines, order, recurrence, caveat)
+
+
+def _caveat(task: Task) -> str | None:
+    if isinstance(task, AheadTask):
+        return "Both controls still see the last value, the last season and the order within a segment."
+    if isinstance(task, SeriesTagger) and task.inputs.spans:
+        return "Both controls still see each column's running means; --recipe plain leaves those out."
+    return None
 
 
 def _best_cell(results: list[Result], metric: str) -> Result:
@@ -187,11 +199,12 @@ def _best_cell(results: list[Result], metric: str) -> Result:
 
 
 def _clearly_better(cell: Result, control: Result | None, run: _Run) -> bool | None:
-    """By more than seeds differ, and than a few validation rows could make."""
+    """By more than the seeds, or the luck of the validation rows, would make."""
     if control is None or cell.spread is None or control.spread is None:
         return None
     by_seeds = math.hypot(cell.spread, control.spread) / math.sqrt(len(cell.scores))
-    return _sign(run.metric) * (cell.score - control.score) > max(3 * by_seeds, 3 * abs(cell.score) / run.rows)
+    by_rows = abs(cell.score) / math.sqrt(run.rows) / 2
+    return _sign(run.metric) * (cell.score - control.score) > max(3 * by_seeds, by_rows)
 
 
 def _sign(metric: str) -> int:

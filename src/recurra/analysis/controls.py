@@ -18,6 +18,7 @@ from recurra.nn.layers import GRU
 class _StandIn(torch.nn.Module):
     """Takes the place of a batch-first GRU."""
 
+    cell = "gru"
     backend, proj_size = "stand-in", 0  # so that no fused kernel goes round it
 
     def __init__(self, layer: GRU) -> None:

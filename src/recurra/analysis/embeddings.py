@@ -132,14 +132,14 @@ class Embeddings:
             ids = encoded.ragged("tokens")
             # What stands for any unknown word says nothing of this one.
             ids.values[self._nameless[ids.values[:, 0]], 0] = 0
-            batch = to_tensors(encoded.batch(np.arange(len(encoded))), table.device)
             if isinstance(self._task, TextTagger):
-                steps = self._network.embed(batch)[0]
+                padded = self._network.embed(to_tensors(encoded.batch(np.arange(len(ids))), table.device))[0].cpu()
+                steps = padded[np.arange(padded.shape[1]) < ids.lengths[:, None]]
             else:
-                steps = (table[batch["tokens"].long()] * (batch["tokens"][..., None] > 0)).sum(dim=2)
-            real = np.arange(steps.shape[1]) < ids.lengths[:, None]
-            shares = real / ids.lengths.clip(1)[:, None]
-            vectors[start : start + _AT_ONCE] = np.einsum("ws,wsv->wv", shares, steps.cpu().numpy())
+                given = torch.as_tensor(ids.values, device=table.device)
+                steps = torch.nn.functional.embedding_bag(given, table, mode="sum", padding_idx=0).cpu()
+            sums = torch.zeros(len(ids), table.shape[1]).index_add_(0, torch.from_numpy(ids.owners()), steps)
+            vectors[start : start + _AT_ONCE] = sums.numpy() / ids.lengths.clip(1)[:, None]
         return vectors
 
     def _encode(self, words: Sequence[str]) -> Encoded:

@@ -120,7 +120,7 @@ def curves_of(call: Call, *, every_step_used: bool = False) -> Iterator[Curve]:
         for direction in range(layer.directions):
             norms = norms_back_in_time(layer, direction)
             reached = (~np.isnan(norms)).sum(axis=0)
-            norms = norms[:, reached >= min(_FEWEST_ROWS / 2, reached[1])]
+            norms = norms[:, reached >= min(_FEWEST_ROWS, reached[1]) / 2]
             low, middle, high = np.nanquantile(norms, [0.25, 0.5, 0.75], axis=0)
             memory = int(np.argmax(np.append(middle, 0) < REMEMBERED)) - 1
             needed = min(usual, len(middle) - 1, CONTEXT if every_step_used else usual)

@@ -30,7 +30,7 @@ from recurra.tasks.task import Task
 from recurra.tasks.whole import WholeTask
 from recurra.training.devices import own_random_numbers
 
-SAMPLE_ROWS = 256
+SAMPLE_ROWS = 128
 MOST_STATES = 5000
 _SAMPLE_STEPS = 32_768
 # Two sizes of made-up batch. An axis that differs between them is free, and is named by what it follows.
@@ -59,7 +59,7 @@ def gradients_of(model: Model, sample: Encoded) -> Gradients:
         raise DataError("The data has no rows, so there is no gradient to follow.")
     sample = sample.cut(_SAMPLE_STEPS)[0]
     rows = np.sort(sorted_batches(sample.costs, np.arange(len(sample)), SAMPLE_ROWS, 2 * _SAMPLE_STEPS)[0])
-    calls, task = _calls(model, sample, rows, "Tracing gradients"), model.task
+    calls, task = _calls(model, sample, rows), model.task
     curves = [curve for call in calls for curve in curves_of(call, every_step_used=_uses_every_step(task, call.path))]
     training = [{name: epoch[name] for name in ("epoch", "gradient_norm", "clipped")} for epoch in model.history]
     return replace(judge(curves, partial(_advice, task)), step=_step_name(task), training=training)
@@ -72,7 +72,7 @@ def states_for(model: Model, example: Example) -> States:
     if cut:
         note(f"The input has {example.encoded.longest:,} steps. The first {encoded.longest:,} are traced.")
     layers = []
-    for call in _calls(model, encoded, np.arange(1), "Tracing states"):
+    for call in _calls(model, encoded, np.arange(1)):
         names = next((steps for path, steps in example.steps.items() if f"{call.path}.".startswith(f"{path}.")), None)
         layers += states_of(call, names)
     if not layers:
@@ -86,9 +86,9 @@ def refuse_standard_input(data: Any, reader: str) -> None:
         raise SettingsError(f"{reader} reads its data several times, so standard input will not do. Give a file.")
 
 
-def _calls(model: Model, encoded: Encoded, rows: np.ndarray, purpose: str) -> list[Call]:
+def _calls(model: Model, encoded: Encoded, rows: np.ndarray) -> list[Call]:
     """Less those of a tagger's helpers, whose steps are letters or pieces of its tokens."""
-    network = network_of(model.engine, purpose)
+    network = network_of(model.engine, "Tracing the steps")
     batch = to_tensors(encoded.batch(rows), next(network.parameters()).device)
     return [
         call for call in recurrent_calls(network, [batch], {}) if not call.path.startswith(("speller.", "context."))

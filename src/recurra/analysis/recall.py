@@ -65,7 +65,7 @@ class _Recaller(torch.nn.Module):
 
 
 def memory_test(
-    distances: Sequence[int] = DISTANCES, *, updates: int = 600, gate_bias: float = 3.0, **options: Any
+    distances: Sequence[int] = DISTANCES, *, updates: int = 500, gate_bias: float = 5.0, **options: Any
 ) -> Recall:
     """Train a new RNN, LSTM and GRU at each distance, for `updates` batches, and score each on new sequences.
 

@@ -27,8 +27,15 @@ def new_axes(figure: "Figure", title: str, across: str = "", height: float = 3.0
     return axes
 
 
+def _fix_margins(figure: "Figure") -> None:
+    """Where the labels are only numbers. Measuring them would draw the chart twice."""
+    figure.set_layout_engine("none")
+    figure.subplots_adjust(left=0.12, right=0.975, bottom=0.46 / figure.get_figheight(), top=0.9)
+
+
 def draw_epochs(figure: "Figure", title: str, lines: Mapping[str, Sequence[Any]], best: int | None) -> None:
     axes = new_axes(figure, title, "epoch", 2.7)
+    _fix_margins(figure)
     for name, values in lines.items():
         epochs = np.arange(1, len(values) + 1)
         axes.plot(
@@ -37,7 +44,7 @@ def draw_epochs(figure: "Figure", title: str, lines: Mapping[str, Sequence[Any]]
     if best and len(epochs) > 1:
         axes.axvline(best, color=FAINT, linewidth=0.9, linestyle="--", label="kept")
     axes.locator_params(axis="x", integer=True, min_n_ticks=1)
-    axes.legend()
+    axes.legend(loc="best")
 
 
 def draw_gradients(
@@ -45,6 +52,7 @@ def draw_gradients(
 ) -> None:
     """Each curve is a median with its quartiles."""
     axes = new_axes(figure, "Norm of the gradient", f"steps back{f' (a step is a {step})' * (step != 'step')}", 3.4)
+    _fix_margins(figure)
     for name, (middle, low, high) in bands.items():
         [line] = axes.plot(middle, linewidth=1.6, label=short(name, 40))
         axes.fill_between(range(len(middle)), low, high, color=line.get_color(), alpha=0.14, linewidth=0)
@@ -57,7 +65,7 @@ def draw_gradients(
     axes.locator_params(axis="x", integer=True)
     visible = max(int(np.flatnonzero(high >= _FAINTEST)[-1]) + 1 for *_, high in bands.values())
     axes.set_xlim(0, max(1, visible - 1))
-    axes.legend(fontsize=8, frameon=True, edgecolor="none")
+    axes.legend(loc="best", fontsize=8, frameon=True, edgecolor="none")
 
 
 def draw_scores(
@@ -82,4 +90,4 @@ def draw_recall(
     axes.set(xscale="log", ylim=(0, 1.05))
     axes.set_xticks(distances, [f"{distance:,}" for distance in distances])
     axes.minorticks_off()
-    axes.legend()
+    axes.legend(loc="best")

@@ -86,18 +86,26 @@ def draw_states(figure: "Figure", layers: Sequence[tuple[str, Sequence[str], Map
     columns, panes = min(2, len(layers)), max(len(values) for _, _, values in layers)
     rows = math.ceil(len(layers) / columns)
     width = max(5.2, max(_inches(steps) for _, steps, _ in layers) * 0.7 + 1.4)
-    figure.set_size_inches(width * columns, rows * (1.1 + 0.9 * panes))
+    below = 0.35 + 0.07 * max(len(short(step)) for _, steps, _ in layers for step in steps)
+    height = 0.3 + 0.95 * panes + below
+    figure.set_size_inches(width * columns, height * rows)
+    # Margins of our own, and a range in place of a colour bar, take a third of the time.
+    figure.set_layout_engine("none")
+    margins = {"left": 0.85 / width, "right": 1 - 0.1 / width, "top": 1 - 0.3 / height, "bottom": below / height}
     for part, (title, steps, values) in zip(figure.subfigures(rows, columns, squeeze=False).flat, layers, strict=False):
-        stack = part.subplots(len(values), sharex=True, squeeze=False)[:, 0]
+        stack = part.subplots(len(values), squeeze=False, gridspec_kw=margins | {"hspace": 0.08})[:, 0]
         # Units that are alike stand together, in one order for all panes.
         order = np.argsort(next(iter(values.values())).mean(axis=0))
         for axes, (name, value) in zip(stack, values.items(), strict=True):
             reach = max(float(np.quantile(np.abs(value), 0.99)), 1e-6)
             shades, least, most = ("Blues", 0.0, 1.0) if name.endswith("gate") else ("RdBu", -reach, reach)
             blur = "none" if value.size <= _MOST_CELLS else "auto"
-            shown = axes.imshow(value.T[order], shades, vmin=least, vmax=most, aspect="auto", interpolation=blur)
-            part.colorbar(shown, ticks=[least, most], format="%.2g", aspect=8, pad=0.015).outline.set_linewidth(0)
-            axes.set(yticks=[], ylabel=name.replace(" ", "\n"))
+            axes.imshow(value.T[order], shades, vmin=least, vmax=most, aspect="auto", interpolation=blur)
+            axes.set(xticks=[], yticks=[])
+            axes.set_ylabel(
+                f"{name}\n{'red' if least else 'white'} {least:.2g}\nblue {most:.2g}", fontsize=8, rotation=0
+            )
+            axes.yaxis.label.set(ha="right", va="center")
             _bare(axes)
         stack[0].set_title(title)
         _name_ticks(stack[-1].xaxis, steps)

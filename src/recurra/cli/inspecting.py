@@ -1,5 +1,6 @@
 """The commands that look inside a model: `inspect`, `compare`, `memory-test` and `report`."""
 
+import gc
 import json as json_format
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -161,8 +162,8 @@ def memory_test(
     distance: Annotated[
         list[int] | None, Parameter(help="Steps to remember over; repeat for several. Default: 5 to 200.", negative=())
     ] = None,
-    updates: Annotated[int | None, Parameter(help="Batches that each network trains on. Default: 600.")] = None,
-    gate_bias: Annotated[float | None, Parameter(help="The forget or update gate's first bias. Default: 3.")] = None,
+    updates: Annotated[int | None, Parameter(help="Batches that each network trains on. Default: 500.")] = None,
+    gate_bias: Annotated[float | None, Parameter(help="The forget or update gate's first bias. Default: 5.")] = None,
     json: Json = False,
     plot: Plot = None,
     **options: Any,
@@ -187,7 +188,9 @@ def report(
 ) -> None:
     """Write one offline HTML page about a model: its scores, its errors on DATA, and a look inside."""
     texts, title = [decoded(entry) for entry in text or ()], model.resolve().name
-    written = api.load(model).report([Path(name) for name in data] or None, out, texts=texts, title=title, **options)
+    loaded = api.load(model)
+    gc.freeze()  # drawing makes many objects, and each collection would walk all of torch's
+    written = loaded.report([Path(name) for name in data] or None, out, texts=texts, title=title, **options)
     note(f"Wrote {written}")
 
 

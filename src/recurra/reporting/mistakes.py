@@ -10,6 +10,7 @@ import polars as pl
 from recurra.charts.grids import Grid
 from recurra.charts.outcomes import draw_gallery, draw_scatter, draw_timeline
 from recurra.charts.steps import short
+from recurra.data.table import Table
 from recurra.data.values import as_text
 from recurra.engine import Engine
 from recurra.explanation.whole import predict_encoded
@@ -47,6 +48,9 @@ class Findings:
     blocks: list[Block] = field(default_factory=list)
     worst: dict[str, Any] | None = None  # the options of `Model.explain` that pick the worst error
     seen: float = 0.0  # the share of the rows that training had too, where that is known and worth a word
+    # The searched rows and their numbers, where the other views can use them and spare themselves the file.
+    rows: Table | None = None
+    numbers: list[int] = field(default_factory=list)
 
 
 @singledispatch
@@ -70,6 +74,8 @@ def _rows(task: WholeTask, engine: Engine, data: Any, settings: Settings) -> Fin
     inputs, found = {"row": numbers.tolist()} | dict(list(inputs.items())[:_SHOWN_INPUTS]), Findings()
     seen = float(np.isin(fingerprints(table, texts, task.input_kinds).astype(np.uint32), task.seen).mean())
     found.seen = seen * (seen > _CHANCE_OVERLAP)
+    if task.layout is None and not task.inputs.frames:
+        found.rows, found.numbers = table, numbers.tolist()
     for own, predictions in zip(
         task.fields, predict_encoded(task, engine, task.inputs.encode(table, texts), texts), strict=True
     ):
@@ -84,7 +90,7 @@ def _rows(task: WholeTask, engine: Engine, data: Any, settings: Settings) -> Fin
                     )
                 )
             if len(worst) and not found.worst:
-                found.worst = {"row": int(numbers[worst[0]]), "target": own.column}
+                found.worst = {"row": int(worst[0] + 1 if found.rows else numbers[worst[0]]), "target": own.column}
     return found
 
 

@@ -1,7 +1,8 @@
 """One HTML file about a model, which needs no network and runs no script."""
 
-from collections.abc import Callable, Iterable, Sequence
-from contextlib import suppress
+import logging
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from functools import cached_property
 from importlib.resources import files
 from pathlib import Path
@@ -20,7 +21,7 @@ from recurra.errors import DataError, RecurraError, SettingsError, import_extra
 from recurra.explanation import can_explain
 from recurra.explanation.results import Explanation
 from recurra.model import LOOKING_OPTIONS, Model
-from recurra.notes import quietly
+from recurra.notes import logger, quietly
 from recurra.reporting import sections
 from recurra.reporting.blocks import Block, Listing, Section, Words
 from recurra.reporting.mistakes import Findings, find_mistakes
@@ -45,10 +46,12 @@ def write_report(
         ["plot"] if data is not None else set(settings.given()) - {"beam", "length_penalty"}, "to this report"
     )
     refuse_standard_input(data, "A report")
-    report = _Report(model, data, texts, settings)
+    with _warnings_once() as warnings:
+        report = _Report(model, data, texts, settings, warnings)
+        made = report.sections()
     template = (files("recurra.reporting") / "page.html").read_text(encoding="utf-8")
     page = jinja.Template(template, autoescape=True, trim_blocks=True, lstrip_blocks=True).render(
-        title=title, model=model, sections=report.sections(), figures=report.figures(), score=format_score
+        title=title, model=model, sections=made, figures=report.figures(), score=format_score
     )
     write_text([page.encode(errors="replace").decode()], path)
     return path
@@ -65,8 +68,28 @@ def _checked_path(out: Path | None) -> Path:
     return path
 
 
+@contextmanager
+def _warnings_once() -> Iterator[list[str]]:
+    """Collects them for the page. Several views read the data, and each would warn again."""
+    said: list[str] = []
+
+    def is_new(record: logging.LogRecord) -> bool:
+        if record.getMessage() in said:
+            return False
+        if record.levelno >= logging.WARNING:
+            said.append(record.getMessage())
+        return True
+
+    logger.addFilter(is_new)
+    try:
+        yield said
+    finally:
+        logger.removeFilter(is_new)
+
+
 class _Report:
-    def __init__(self, model: Model, data: Any, texts: Sequence[Any], settings: Settings) -> None:
+    def __init__(self, model: Model, data: Any, texts: Sequence[Any], settings: Settings, warnings: list[str]) -> None:
+        self._warnings = warnings
         self._model, self._data, self._texts, self._settings = model, data, texts, settings
         self._looking = {name: value for name, value in settings.given().items() if name in LOOKING_OPTIONS}
         self._scores = model.validation if data is None else model.task.evaluate(data, model.engine, settings)
@@ -126,6 +149,14 @@ class _Report:
         model = self._model
         return Findings() if self._data is None else find_mistakes(model.task, model.engine, self._data, self._settings)
 
+    @property
+    def _rows(self) -> Any:
+        return self._findings.rows or self._data
+
+    def _number(self, row: int) -> int:
+        """In the data, of a row of `_rows`."""
+        return self._findings.numbers[row - 1] if self._findings.rows else row
+
     @cached_property
     def _written(self) -> list[str]:
         """What a language model writes."""
@@ -135,7 +166,7 @@ class _Report:
 
     @cached_property
     def _own_texts(self) -> list[str]:
-        """Inputs that a model can come up with by itself."""
+        """A language model's writing, or the inputs of the sample translations."""
         samples = next(iter(self._scores["targets"].values())).get("samples", [])
         return self._written or [sample["input"] for sample in samples if "text" in self._model.inputs.values()]
 
@@ -143,7 +174,7 @@ class _Report:
     def _sample(self) -> Encoded | None:
         model = self._model
         if self._data is not None:
-            return model.task.sample(self._data, self._settings, SAMPLE_ROWS)
+            return model.task.sample(self._rows, self._settings, SAMPLE_ROWS)
         texts = [text for text in (*self._texts, *self._own_texts) if isinstance(text, str)]
         return model.task.sample({next(iter(model.inputs)): texts}, Settings(), SAMPLE_ROWS) if texts else None
 
@@ -171,9 +202,11 @@ class _Report:
             if self._model.record["task"] == "forecast"
             else int(np.abs(self._sample.costs - _READABLE_STEPS).argmin()) + 1
         )
-        inputs = [Input(f"Input {row:,}", self._data, {"row": row} | self._looking)]
+        inputs = [Input(f"Input {self._number(row):,}", self._rows, {"row": row} | self._looking)]
         if worst := self._findings.worst:
-            inputs.append(Input(f"The worst error: input {worst['row']:,}", self._data, worst | self._looking))
+            inputs.append(
+                Input(f"The worst error: input {self._number(worst['row']):,}", self._rows, worst | self._looking)
+            )
         return inputs
 
     @cached_property
@@ -185,6 +218,7 @@ class _Report:
         return found
 
     def _score_blocks(self) -> Iterable[Block]:
+        yield from (Words(text, "warning") for text in self._warnings)
         if seen := self._findings.seen:
             yield Words(
                 f"About {seen:.0%} of these rows were in the training data, so their scores flatter the model.",
@@ -219,7 +253,7 @@ class _Report:
         embeddings = Embeddings(self._model)
         # Single characters have no telling neighbours, so the data's words stand in for them.
         spelled = self._model.task.text_input.tokenizer.unit == "character"
-        among = embeddings.words_in(self._data, self._settings) if spelled and self._data is not None else None
+        among = embeddings.words_in(self._rows, self._settings) if spelled and self._data is not None else None
         return sections.neighbors(embeddings, [explanation for _, explanation in self._explanations], among)
 
 
