@@ -29,7 +29,7 @@ def new_axes(figure: "Figure", title: str, across: str = "", height: float = 3.0
 
 def _fix_margins(figure: "Figure") -> None:
     """Where the labels are only numbers. Measuring them would draw the chart twice."""
-    figure.set_layout_engine("none")
+    figure.set_layout_engine(None)
     figure.subplots_adjust(left=0.12, right=0.975, bottom=0.46 / figure.get_figheight(), top=0.9)
 
 
