@@ -72,7 +72,7 @@ class PlainModel(nn.Module):
     def sample(self, length):
         token, states = torch.zeros(1, 1, dtype=torch.long), None
         # oneDNN repacks an LSTM's weights at every call, so for single steps the plain cell is faster.
-        with torch.backends.mkldnn.flags(enabled=False):
+        with torch.backends.mkldnn.flags(enabled=False, allow_tf32=None):
             for _ in range(length):
                 features, states = self.decode(token, states, None)
                 sums = self.logits(features[0, 0]).softmax(0).cumsum(0)

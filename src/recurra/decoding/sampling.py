@@ -19,12 +19,14 @@ class Sampler:
         if self.top_k is not None and self.top_k < len(log_probs):
             tokens = np.sort(np.argpartition(log_probs, -self.top_k)[-self.top_k :])
             log_probs = log_probs[tokens]
-        weights = np.exp((log_probs - log_probs.max()) / max(self.temperature, 1e-6))
+        if self.temperature != 1:
+            log_probs = (log_probs - log_probs.max()) / max(self.temperature, 1e-6)
+        weights = np.exp(log_probs)
         if self.top_p is not None:
             # The fewest tokens whose probabilities reach `top_p`.
             falling = np.sort(weights)[::-1]
             sums = falling.cumsum(dtype=np.float64)
             weights *= weights >= falling[np.searchsorted(sums, self.top_p * sums[-1])]
         sums = weights.cumsum(dtype=np.float64)
-        place = int(np.searchsorted(sums, self.random.random() * sums[-1], side="right"))
+        place = int(sums.searchsorted(self.random.random() * sums[-1], side="right"))
         return place if tokens is None else int(tokens[place])

@@ -34,6 +34,7 @@ class TorchEngine:
 
     def __init__(self, network: torch.nn.Module) -> None:
         self.network: Any = network
+        self._weight = next(network.parameters())  # which tells the device, wherever the network is moved
 
     @classmethod
     def load(cls, shape: str, architecture: Any, weights: Arrays, device: torch.device) -> Self:
@@ -70,7 +71,7 @@ class TorchEngine:
         return {name: _smallest_exact(array) for name, array in _to_arrays(self.network.state_dict()).items()}
 
     def _tensors(self, arrays: Arrays) -> dict[str, Tensor]:
-        return to_tensors(arrays, next(self.network.parameters()).device)
+        return to_tensors(arrays, self._weight.device)
 
 
 def to_tensors(arrays: Arrays, device: torch.device) -> dict[str, Tensor]:

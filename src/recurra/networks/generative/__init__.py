@@ -62,7 +62,9 @@ class GenerativeNetwork(torch.nn.Module):
     def step(self, batch: Batch, state: Batch) -> tuple[dict[str, Tensor], dict[str, Tensor]]:
         """Extend each hypothesis in `parents` by its token in `tokens`, both [batch, hypotheses]."""
         tokens, h = batch["tokens"], state["h"]
-        h = h.gather(1, batch["parents"][:, :, None, None].expand(-1, -1, *h.shape[2:]))
+        # A lone hypothesis is its own parent. A trace must keep the general case.
+        if torch.compiler.is_compiling() or h.shape[1] * tokens.shape[1] > 1:
+            h = h.gather(1, batch["parents"][:, :, None, None].expand(-1, -1, *h.shape[2:]))
         decoded = self.decoder(self.embedding(tokens.reshape(-1, 1)), None, h.flatten(0, 1), state)
         log_probs = self.embedding.distribution(decoded.features[:, 0]).view(*tokens.shape, -1)
         return {"log_probs": log_probs}, {**state, "h": decoded.state.reshape(h.shape)}

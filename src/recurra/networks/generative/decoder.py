@@ -39,15 +39,16 @@ class Decoder(torch.nn.Module):
 
     def forward(self, x: Tensor, lengths: Tensor | None, state: Tensor, source: Mapping[str, Tensor]) -> Decoded:
         """The rows of `x` are each source's hypotheses, side by side."""
-        before = state.transpose(0, 1).contiguous().split(1)
+        before = state.transpose(0, 1)[:, None].contiguous().unbind()
         after: list[Tensor] = []
         context = attention = None
+        queries = list(self.queries)
         for index, layer in enumerate(self.layers):
             x, final = layer(x, before[index] if self.states == 1 else before[2 * index : 2 * index + 2], lengths)
             after += [final] if self.states == 1 else final
             x = dropped(x, self.dropout, self.training)
-            if self.queries:
-                context, attention = _attend(self.queries[index](x), source)
+            if queries:
+                context, attention = _attend(queries[index](x), source)
                 x = torch.cat([x, context], dim=2)
         features = self.project(x).float()
         # The context holds the source's own embeddings, so by this path a name is copied.

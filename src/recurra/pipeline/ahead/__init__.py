@@ -45,8 +45,6 @@ class _Trial(NamedTuple):
 def train(run: Run, data: Any, valid_data: Any) -> Trained:
     recipe.check_options(run, has_valid=valid_data is not None)
     dataset = prepare(run, data, valid_data)
-    if run.writer and not run.settings.resume:
-        run.writer.clear_resume_state()
     windows, judge, linear, _, seconds = _fit_best_framing(run, dataset)
     choices = recipe.choose(run, windows, dataset.covariates)
     forecaster = _forecaster(dataset, choices, windows, linear.model)

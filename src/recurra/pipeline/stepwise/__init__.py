@@ -36,8 +36,6 @@ def train(run: Run, data: Any, valid_data: Any) -> Trained:
     network, valid, choices = _new_network(run, learner), learner.encode(examples.valid), learner.choices
     _describe(run, network, learner)
     preparation = now() - started
-    if run.writer and not run.settings.resume:
-        run.writer.clear_resume_state()
 
     refit, first_deadline = plan_refit(run, examples.everything is not None and choices.refit, preparation)
     state = _train_network(run, choices, learner, network, valid, first_deadline)
