@@ -3,7 +3,6 @@
 import http.client
 import json
 import socket
-import tempfile
 import threading
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -11,35 +10,23 @@ from functools import cache
 from pathlib import Path
 
 import uvicorn
-from every_task import train
 
 import recurra
 from recurra.serving import create_app
 
 STORED = Path(__file__).parent / "formats" / "1"
-_TRAINED = ["forecast", "lines", "translate", "caption"]  # of `every_task.RUNS`; the others are stored
-NAMES = ["characters", "tickets", "series", "audio", "tagged_words", "tagged_rows", *_TRAINED]
-_scratch = tempfile.TemporaryDirectory()
+NAMES = sorted(folder.name for folder in STORED.iterdir())
 
 
 @cache
-def _example(name):
-    if name not in _TRAINED:
-        inputs = json.loads((STORED / name / "expected.json").read_bytes())["inputs"]
-        return recurra.load(STORED / name), [str(STORED / name / inputs[0])] if name == "audio" else inputs
-    model, data = train(name, Path(_scratch.name), epochs=1)
-    if name == "forecast":
-        return model, data.head(20).to_dicts()
-    return model, data["image"].head(2).to_list() if name == "caption" else ["the good film", "정말 좋았다"]
-
-
 def tiny(name):
-    return _example(name)[0]
+    return recurra.load(STORED / name)
 
 
 def inputs_of(name):
     """As `predict` takes them, so media are paths."""
-    return _example(name)[1]
+    inputs = json.loads((STORED / name / "expected.json").read_bytes())["inputs"]
+    return [str(STORED / name / file) for file in inputs] if name in ("audio", "captions") else inputs
 
 
 @dataclass(frozen=True)

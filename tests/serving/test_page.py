@@ -91,7 +91,7 @@ def test_a_tagger_explains_the_token_that_is_clicked(browser):
 
 def test_a_language_model_writes_on(browser, monkeypatch):
     monkeypatch.setattr(Model, "generate_pieces", lambda self, prompt: iter([" <i>", prompt, " 끝"]))
-    with running(tiny("lines")) as client:
+    with running(tiny("language")) as client:
         browser.open(client)
         browser.paste("the")
         browser.all("#explanation mark")
@@ -100,12 +100,12 @@ def test_a_language_model_writes_on(browser, monkeypatch):
 
 
 def test_an_image_is_chosen_from_a_file(browser):
-    files = inputs_of("caption")[:1]
-    with running(tiny("caption")) as client:
+    files, [target] = inputs_of("captions")[:1], tiny("captions").targets
+    with running(tiny("captions")) as client:
         browser.open(client)
         browser.all("input")[0].send_keys(files[0])
         assert "row 4, column 4" in browser.texts("#explanation td")
-        assert browser.texts(".verdict") == [tiny("caption").predict(files)["label_pred"][0] or "(none)"]
+        assert browser.texts(".verdict") == [tiny("captions").predict(files)[f"{target}_pred"][0]]
         browser.assert_clean()
 
 
@@ -113,7 +113,8 @@ def test_a_series_is_pasted_as_a_table(browser):
     with running(tiny("forecast")) as client:
         browser.open(client)
         browser.paste(pl.DataFrame(inputs_of("forecast")).write_csv(quote_style="always"))
-        shown = browser.texts("#answer td:nth-child(2)")
-        expected = [row["level_pred"] for row in client.predict(inputs_of("forecast"))]
+        name = f"{next(iter(tiny('forecast').targets))}_pred"
+        shown = browser.texts(f"#answer td:nth-child({browser.texts('#answer th').index(name) + 1})")
+        expected = [row[name] for row in client.predict(inputs_of("forecast"))]
         assert list(map(float, shown)) == pytest.approx(expected, rel=1e-4)
         browser.assert_clean()

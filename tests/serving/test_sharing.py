@@ -89,7 +89,7 @@ def together(busy):
     return ask
 
 
-@pytest.mark.parametrize("name", ["characters", "tagged_words", "lines", "translate"])
+@pytest.mark.parametrize("name", ["characters", "tagged_words", "language", "translation"])
 def test_requests_that_wait_together_share_a_batch(together, name):
     found, sizes = together(tiny(name), [["the film"], ["good", "정말 좋았다"], [""], ["boring service today"]])
     assert sizes == [5] and [len(body["predictions"]) for _, body in found] == [1, 2, 1, 1]
@@ -178,7 +178,7 @@ def test_a_stream_holds_its_place_until_its_reader_leaves(monkeypatch):
 
     monkeypatch.setattr(app, "_MOST_STREAMS", 1)
     monkeypatch.setattr(Model, "generate_pieces", endless)
-    with running(tiny("lines")) as client:
+    with running(tiny("language")) as client:
         with client.send("/generate", {}).getresponse() as first:
             assert first.read(6) == b"on on " and client.ask("/generate", {})[0] == 503
         for _ in range(1000):
