@@ -65,7 +65,11 @@ class Embeddings:
             raise SettingsError(f"--count must be at least 1. Got {count!r}.")
         units = _unit(self.vectors(words))
         tokens, vectors = self._vocabulary if among is None else (list(among), self._embed(among))
-        names, known, found = pl.Series("token", tokens, pl.String), pl.Series(vectors.any(axis=1)), []
+        names, known, found = (
+            pl.Series("token", tokens, pl.String),
+            pl.Series(np.count_nonzero(vectors, axis=1)) > 0,
+            [],
+        )
         for word, similarities in zip(words, units @ _unit(vectors).T, strict=True):
             table = pl.DataFrame([names, pl.Series("similarity", similarities.astype(np.float64).round(6))])
             others = table.filter(known & (names.str.to_lowercase() != normalize(word).lower()))

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from recurra.analysis.flow import Curve, Gradients, curves_of, judge
-from recurra.analysis.states import States, states_of
+from recurra.analysis.states import LayerStates, States, states_of
 from recurra.analysis.structure import Summary, leading_to, summarise
 from recurra.analysis.tracing import Node, trace_graph
 from recurra.analysis.watching import Call, recurrent_calls
@@ -71,7 +71,7 @@ def states_for(model: Model, example: Example) -> States:
     )
     if cut:
         note(f"The input has {example.encoded.longest:,} steps. The first {encoded.longest:,} are traced.")
-    layers = []
+    layers: list[LayerStates] = []
     for call in _calls(model, encoded, np.arange(1)):
         names = next((steps for path, steps in example.steps.items() if f"{call.path}.".startswith(f"{path}.")), None)
         layers += states_of(call, names)

@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import pairwise
-from typing import TYPE_CHECKING, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 
@@ -86,7 +86,8 @@ def _ranks_and_routes(boxes: Sequence[Box]) -> tuple[np.ndarray, list[list[int]]
 
 def _spread(ranks: np.ndarray, routes: list[list[int]], widths: np.ndarray) -> np.ndarray:
     """Places across: each as near to its neighbours above or below, in turn, as the others in its row allow."""
-    above, below = defaultdict(set), defaultdict(set)
+    above: dict[Any, set[Any]] = defaultdict(set)
+    below: dict[Any, set[Any]] = defaultdict(set)
     for route in routes:
         for upper, lower in pairwise(route):
             above[lower].add(upper)

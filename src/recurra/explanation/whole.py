@@ -34,7 +34,7 @@ class _Variant:
 @dataclass(frozen=True)
 class _Cut:
     name: str
-    span: Span | tuple[None, None]
+    span: tuple[int | None, int | None]
     variant: _Variant
 
 

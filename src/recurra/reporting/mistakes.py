@@ -60,7 +60,9 @@ def find_mistakes(task: Task, engine: Engine, data: Any, settings: Settings) -> 
 
 @find_mistakes.register
 def _rows(task: WholeTask, engine: Engine, data: Any, settings: Settings) -> Findings:
-    task, tables, rows, passed = task.with_threshold(settings.threshold), [], [], 0
+    task, passed = task.with_threshold(settings.threshold), 0
+    tables: list[Table] = []
+    rows: list[np.ndarray] = []
     for table in task.read(data, settings, with_targets=True):  # a few of each part, so that memory stays bounded
         some = _spread(len(table), _SEARCHED_ROWS)
         tables, rows, passed = [*tables, table.take(some)], [*rows, passed + some], passed + len(table)
@@ -114,7 +116,10 @@ def _steps(task: SeriesTagger, engine: Engine, data: Any, settings: Settings) ->
             (sequences == sequences[middle]) & (abs(np.arange(len(sequences)) - middle) < _TIMELINE_STEPS)
         )
         true = own.estimates(truth.values[:, None]) if isinstance(own, Number) else truth.values
-        lines = {"truth": np.where(truth.known, true, np.nan)[shown], "predicted": predictions[1][shown]}
+        lines: dict[str, Any] = {
+            "truth": np.where(truth.known, true, np.nan)[shown],
+            "predicted": predictions[1][shown],
+        }
         found.blocks.append(
             Chart.of(partial(draw_timeline, column=own.column, classes=getattr(own, "classes", []), **lines))
         )
