@@ -8,7 +8,7 @@ from recurra.charts.figures import Draw, inline_svg
 from recurra.charts.grids import Grid
 from recurra.explanation.results import Explanation
 
-_WIDE_POINTS, _WIDE_LETTERS = 420, 78
+_WIDE_POINTS, _WIDE_LETTERS = 420, 68
 
 
 @dataclass(frozen=True)
