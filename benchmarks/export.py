@@ -1,8 +1,7 @@
 """Exports beside their trained models.
 
     python benchmarks/export.py SETS MODELS agreement [TASK ...]
-    python benchmarks/export.py SETS MODELS latency | cold
-    python benchmarks/export.py SETS MODELS memory [trained | exported]
+    python benchmarks/export.py SETS MODELS {latency,cold,memory} [trained | exported] [--rows N]
 
 SETS is what `prepare.py` wrote. MODELS keeps a model and its export for each task, and those that are missing are made.
 They are trained briefly: agreement and speed do not depend on accuracy.
@@ -11,7 +10,6 @@ They are trained briefly: agreement and speed do not depend on accuracy.
 import argparse
 import itertools
 import os
-import statistics
 import subprocess
 import sys
 import tempfile
@@ -40,7 +38,7 @@ class Case:
 
 CASES = {
     "classify": Case("nsmc", "train.tsv", "test.tsv", {"epochs": 1}),
-    "regress": Case("sst2", "train.csv", "test.csv", {"epochs": 1}),  # the label as a number
+    "regress": Case("nsmc5k", "train.tsv", "test.tsv", {"epochs": 1}),  # the label as a number
     "tag": Case("ud_korean", "train.conllu", "test.conllu", {"target": "upos", "epochs": 1}),
     # The test split is the horizon that follows each training series.
     "forecast": Case(
@@ -86,9 +84,9 @@ def reviews(sets):
     return pl.read_csv(sets / "nsmc/test.tsv", separator="\t", infer_schema=False)
 
 
-def latency(sets, models):
-    """One test sentence a call, from raw text to a frame. The two models take turns, a hundred sentences each."""
-    loaded = dict(zip(("trained", "exported"), map(recurra.load, folders(sets, models, "classify")), strict=True))
+def latency(sets, paths):
+    """One test sentence a call, from raw text to a frame. The models take turns, a hundred sentences each."""
+    loaded = {name: recurra.load(path) for name, path in paths.items()}
     texts, times = reviews(sets)["document"].drop_nulls().to_list(), {name: [] for name in loaded}
     for first in range(0, 2100, 100):
         for name, model in loaded.items():
@@ -109,40 +107,46 @@ def measured(*command):
     return time.perf_counter() - start, usage.ru_maxrss / 1024
 
 
-def cold(sets, models):
+def cold(paths):
     """From the start of `recurra predict --text` to its exit, with the files in the system's cache."""
-    for name, path, runs in zip(("trained", "exported"), folders(sets, models, "classify"), (2, 8), strict=True):
-        seconds, memory = zip(
-            *(measured(*COMMAND, "predict", path, "--text", SENTENCE) for _ in range(runs)), strict=True
-        )
-        print(f"{name}: median {statistics.median(seconds[1:]):.2f} s, {max(memory):.0f} MB")
+    for name, path in paths.items():
+        runs = [measured(*COMMAND, "predict", path, "--text", SENTENCE) for _ in range(6)]
+        seconds, peak = np.median(runs[1:], axis=0)
+        print(f"{name}: median {seconds:.2f} s, {peak:.0f} MB")
 
 
-def memory(sets, models, names):
+def memory(sets, paths, most):
     """`recurra predict` from a file to a file, on the test split's short reviews, repeated."""
     short = reviews(sets).filter(pl.col("document").str.len_chars() <= SHORT).head(5000)
-    header, rows = short.write_csv(separator="\t").encode().split(b"\n", 1)
+    header, lines = short.write_csv(separator="\t").encode().split(b"\n", 1)
     with tempfile.TemporaryDirectory() as scratch:
         data, out = Path(scratch, "rows.tsv"), Path(scratch, "scored.csv")
-        for name, copies in itertools.product(names or ("trained", "exported"), (50, 1000)):
-            model = folders(sets, models, "classify")[name == "exported"]
+        for (name, path), rows in itertools.product(paths.items(), (most // 20, most)):
             with data.open("wb") as file:
-                file.writelines([header + b"\n", *[rows] * copies])
-            seconds, peak = measured(*COMMAND, "predict", model, data, "--out", out)
+                file.writelines([header + b"\n", *[lines] * (rows // len(short))])
+            seconds, peak = measured(*COMMAND, "predict", path, data, "--out", out)
             with out.open("rb") as file:
                 count = sum(1 for _ in file) - 1
             print(f"{name}, {count:,} rows: {seconds:.0f} s, {count / seconds:,.0f} a second, peak {peak:.0f} MB")
 
 
-if __name__ == "__main__":
+def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("sets", type=Path)
     parser.add_argument("models", type=Path)
     parser.add_argument("what", choices=["agreement", "latency", "cold", "memory"])
     parser.add_argument("which", nargs="*")
+    parser.add_argument("--rows", type=int, default=5_000_000)
     given = parser.parse_args()
-    places = given.sets.resolve(), given.models.resolve()
-    if given.what in ("agreement", "memory"):
-        {"agreement": agreement, "memory": memory}[given.what](*places, given.which)
-    else:
-        {"latency": latency, "cold": cold}[given.what](*places)
+    sets, models = given.sets.resolve(), given.models.resolve()
+    if given.what == "agreement":
+        return agreement(sets, models, given.which)
+    both = dict(zip(("trained", "exported"), folders(sets, models, "classify"), strict=True))
+    paths = {name: both[name] for name in given.which or both}
+    if given.what == "latency":
+        return latency(sets, paths)
+    return cold(paths) if given.what == "cold" else memory(sets, paths, given.rows)
+
+
+if __name__ == "__main__":
+    main()

@@ -199,6 +199,7 @@ def test_what_needs_torch_refuses_an_export(shipped, tmp_path):
     for attempt in (
         lambda: api.export(it.path, tmp_path / "again"),
         lambda: recurra.train("classify", it.data, init_from=it.path),
+        lambda: it.exported.save(tmp_path / "saved"),
     ):
         with pytest.raises(ModelError, match="needs a trained model, and this is an export"):
             attempt()
