@@ -72,14 +72,17 @@ def shops(sets, seed):
 
 
 def race(sets, seed):
-    """neuralforecast's LSTM with its defaults, then Recurra for one epoch."""
+    """neuralforecast's LSTM, then Recurra for one epoch. Its default 1,000 steps of 1,024 windows are meant for a GPU."""
     from neuralforecast import NeuralForecast
     from neuralforecast.models import LSTM
 
     names = {"series": "unique_id", "step": "ds", "value": "y"}
-    history, everything = (pl.read_csv(sets / f"m4_hourly/{split}.csv").rename(names) for split in ("train", "test"))
+    history, everything = (
+        pl.read_csv(sets / f"m4_hourly/{split}.csv", schema_overrides={"value": pl.Float64}).rename(names)
+        for split in ("train", "test")
+    )
     quiet = {"enable_progress_bar": False, "logger": False, "enable_checkpointing": False}
-    peer = NeuralForecast([LSTM(h=48, random_seed=seed, **quiet)], freq=1)
+    peer = NeuralForecast([LSTM(h=48, max_steps=500, windows_batch_size=128, random_seed=seed, **quiet)], freq=1)
     with timed("neuralforecast's LSTM"):
         peer.fit(history.cast({"y": pl.Float32}))
     truth, forecast = peer.predict().join(everything, ["unique_id", "ds"]).select("y", "LSTM")
