@@ -72,7 +72,7 @@ def shops(sets, seed):
 
 
 def race(sets, seed):
-    """neuralforecast's LSTM, then Recurra for one epoch. Its default 1,000 steps of 1,024 windows are meant for a GPU."""
+    """neuralforecast's LSTM, then Recurra for one epoch. The peer's default batches and steps are sized for a GPU."""
     from neuralforecast import NeuralForecast
     from neuralforecast.models import LSTM
 
