@@ -8,6 +8,7 @@ from toy import GOOD, reviews, tickets, waves
 import recurra
 
 _SMALL = {"hidden_size": 8, "embedding_size": 8, "epochs": 2, "batch_size": 7, "dropout": 0, "threads": 1}
+_SMALL |= {"precision": "float32"}
 
 
 def _pairs(home):

@@ -29,8 +29,6 @@ def test_the_guide_runs_and_shows_what_it_says(tmp_path, monkeypatch, capsys):
         arguments = shlex.split(line)[1:]
         main(arguments)
         printed[" ".join(arguments[:2])] = capsys.readouterr().out
-        with capsys.disabled():  # SHOW
-            print("$", line, "\n", printed[" ".join(arguments[:2])][:1800], __import__("time").process_time())  # SHOW
         for option in {"--plot", "--out"} & set(arguments):
             assert Path(arguments[arguments.index(option) + 1]).exists()
     assert re.findall("positive|negative", printed["predict sentiment"]) == ["positive", "negative"]

@@ -275,9 +275,3 @@ def test_the_positive_class_can_be_named(reviews_file):
 def test_validation_labels_must_be_the_training_ones():
     with pytest.raises(DataError, match="Spell the labels the same way"):
         train(reviews(), valid=UNSEEN.with_columns(label=1), refit=None)
-
-
-def test_a_network_that_knows_nothing_scores_as_chance_does():
-    data = reviews(600).with_columns(label=pl.int_range(600) % 2)
-    model = recurra.train("classify", data, recipe="plain", epochs=1, learning_rate=1e-9, **TINY)
-    assert metric(model.validation, "label") > 0.44

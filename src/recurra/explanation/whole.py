@@ -9,7 +9,7 @@ from recurra.batching import Encoded
 from recurra.engine import Engine
 from recurra.explanation.examples import Example
 from recurra.explanation.results import Explanation, Part, Question, log_odds, place_among
-from recurra.explanation.spans import Span, choose_spans, stretches, without
+from recurra.explanation.spans import choose_spans, stretches, without
 from recurra.features.corpus import normalize
 from recurra.features.numbers import Number
 from recurra.features.schema import Texts

@@ -7,6 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from recurra.kernels.eager import runs_eagerly_on_cpu
 from recurra.networks.parts import LAYERS
 from recurra.nn import wide
 from recurra.nn.embedding import StepEmbedding
@@ -31,7 +32,7 @@ class Speller(torch.nn.Module):
 
     def forward(self, spellings: Tensor) -> Tensor:
         words = spellings.flatten(0, 1)
-        if not (self.training and words.is_cpu):
+        if not (self.training and runs_eagerly_on_cpu(self.project.weight)):
             return self._read(words).unflatten(0, spellings.shape[:2])
         # Half of a batch's words repeat, and each is read once.
         letters = words.numpy()

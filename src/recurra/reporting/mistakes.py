@@ -104,7 +104,7 @@ def _steps(task: SeriesTagger, engine: Engine, data: Any, settings: Settings) ->
     sequences = np.repeat(np.arange(len(steps)), steps.lengths)
     inputs = {"sequence": (sequences + 1).tolist(), "step": (steps.positions + 1).tolist()}
     raws = by_target(task.fields, run_steps(engine, encode(task.inputs, steps), task.architecture))
-    for target, raw in zip(task._deciding_at(settings.threshold), raws, strict=True):
+    for target, raw in zip(task.deciding_at(settings.threshold), raws, strict=True):
         own = target.field
         if own.column not in names or not (truth := truth_ahead(own, steps, task.ahead)).present.any():
             continue

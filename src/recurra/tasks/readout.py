@@ -62,9 +62,7 @@ class Target:
     def cross_fitted(self, raw: Arrays, truth: Truth, threshold: float | None) -> dict[str, Predictions]:
         """`predict_parts` for the rows that the readouts were fitted on, each by readouts that did not see it."""
         parts = self.predict_parts(raw)
-        # Dealt out by target: a fold with more of one class would get a readout that leans to the other.
-        shuffled = np.random.default_rng(0).permutation(len(truth.known))
-        folds = np.lexsort((shuffled, truth.values.reshape(len(shuffled), -1)[:, 0])).argsort() % _FOLDS
+        folds = np.random.default_rng(0).permutation(len(truth.known)) % _FOLDS
         for fold in np.unique(folds):
             held = folds == fold
             others = self.fit(

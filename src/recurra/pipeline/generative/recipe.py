@@ -119,6 +119,8 @@ def _obeying(run: Run, choices: Choices) -> Choices:
     choices = replace(choices, **{name: value for name, value in settings.given().items() if hasattr(choices, name)})
     if not choices.bidirectional:
         settings.refuse(["merge"], "to an encoder with one direction")
+    if settings.recurrent_dropout is None:
+        choices = replace(choices, recurrent_dropout=min(choices.recurrent_dropout, choices.dropout))
     return replace(choices, token_dropout=min(choices.token_dropout, 2 * choices.dropout))
 
 

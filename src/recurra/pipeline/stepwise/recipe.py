@@ -155,8 +155,9 @@ def _settled(run: Run, choices: Choices) -> Choices:
         choices = replace(choices, **inherited, learning_rate=choices.learning_rate / 3, embedding_decay=0.0)
     choices = replace(choices, **{name: value for name, value in settings.given().items() if hasattr(choices, name)})
     if settings.dropout is not None:
-        tokens, ngrams = min(choices.token_dropout, choices.dropout), min(choices.ngram_dropout, choices.dropout)
-        choices = replace(choices, token_dropout=tokens, ngram_dropout=ngrams)
+        others = ("token_dropout", "ngram_dropout", "table_dropout")
+        capped: dict[str, Any] = {name: min(getattr(choices, name), choices.dropout) for name in others}
+        choices = replace(choices, **capped)
     if not choices.bidirectional:
         settings.refuse(["merge"], "to a network with one direction")
     return choices

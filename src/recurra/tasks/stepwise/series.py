@@ -67,7 +67,7 @@ class SeriesTagger(Task):
         return ("threshold", *["all_probs"] * ("label" in self.target_kinds.values()))
 
     def predict(self, data: Any, engine: Engine, settings: Settings) -> Iterator[Predicted]:
-        targets, table = self._deciding_at(settings.threshold), self.read(data, settings)
+        targets, table = self.deciding_at(settings.threshold), self.read(data, settings)
         steps = self.steps(table, ())
         columns = []
         for target, raw in zip(targets, self._raw_outputs(steps, engine), strict=True):
@@ -75,7 +75,7 @@ class SeriesTagger(Task):
         yield Predicted(table.frame, steps.as_given(columns))
 
     def evaluate(self, data: Any, engine: Engine, settings: Settings) -> dict[str, Any]:
-        targets, table = self._deciding_at(settings.threshold), self.read(data, settings, *self.target_kinds)
+        targets, table = self.deciding_at(settings.threshold), self.read(data, settings, *self.target_kinds)
         names = [name for name in self.target_kinds if table.find(name)] or list(self.target_kinds)
         steps = self.steps(table.with_columns_named(names, "a target of the model"), names)
         reports, everywhere = {}, np.ones(len(steps.table), bool)
@@ -112,7 +112,7 @@ class SeriesTagger(Task):
     def _raw_outputs(self, steps: Steps, engine: Engine) -> list[Arrays]:
         return by_target(self.fields, run_steps(engine, encode(self.inputs, steps), self.architecture))
 
-    def _deciding_at(self, threshold: float | None) -> list[Target]:
+    def deciding_at(self, threshold: float | None) -> list[Target]:
         check_threshold(self.fields, threshold)
         targets = []
         for target in self.targets:
