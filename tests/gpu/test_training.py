@@ -30,7 +30,7 @@ def recorded(monkeypatch):
         (classifier, {"precision": "bfloat16"}),
         (language_model, {}),
     ],
-    ids=str,
+    ids=lambda value: getattr(value, "__name__", str(value)),
 )
 def test_replayed_steps_give_the_weights_of_plain_ones(problem, options, recorded):
     plain = outcome(problem("cuda", replayable=False, **options))
