@@ -4,7 +4,7 @@
     python benchmarks/export.py SETS MODELS {latency,cold,memory} [trained | exported] [--rows N]
 
 SETS is what `prepare.py` wrote. MODELS keeps a model and its export for each task, and those that are missing are made.
-They are trained briefly: agreement and speed do not depend on accuracy.
+Those are trained briefly. To measure another model of the same set, put it there under its task's name.
 """
 
 import argparse
@@ -73,9 +73,8 @@ def agreement(sets, models, tasks):
             if expected.dtype.is_float() and not expected.equals(found):
                 gap = (expected - found).abs()
                 relative = (gap / expected.abs().clip(1)).max()
-                print(
-                    f"{task} {expected.name}: {len(gap):,} values, off by at most {gap.max():.1e} ({relative:.1e} relative)"
-                )
+                worst = f"{gap.max():.1e} ({relative:.1e} relative)"
+                print(f"{task} {expected.name}: {len(gap):,} values, off by at most {worst}")
             elif "_pred" in expected.name or not expected.equals(found):
                 print(f"{task} {expected.name}: {expected.ne_missing(found).sum():,} of {len(found):,} differ")
 

@@ -227,7 +227,7 @@ def test_an_export_replaces_only_an_export(shipped, tmp_path):
     with folder.claim(older, overwrite=True, export=True), pytest.raises(ModelError, match="Another run"):
         api.export(it.trained, older, overwrite=True)
     assert api.export(it.trained, older, overwrite=True).record["task"] == "classify"
-    assert sorted(os.listdir(older)) == sorted(os.listdir(it.path))
+    assert {file.name for file in older.iterdir()} == {file.name for file in it.path.iterdir()}
 
 
 @pytest.mark.parametrize("damage", [lambda file: file.write_bytes(file.read_bytes()[:-9]), os.remove])

@@ -35,7 +35,7 @@ def finish(model: ir.Model, weights: Arrays) -> bytes:
 def describe(model: ir.Model) -> dict[str, Any]:
     """What the engine must know of a finished graph: its weights, and the inputs that each output depends on."""
     graph = model.graph
-    sources = {value: {value.name} for value in graph.inputs}
+    sources: dict[ir.Value | None, set[Any]] = {value: {value.name} for value in graph.inputs}
     for node in graph:
         sources |= dict.fromkeys(node.outputs, set().union(*(sources.get(value, ()) for value in node.inputs)))
     return {
@@ -85,6 +85,7 @@ def _name_axes(graph: ir.Graph) -> None:
                 value.shape = value.type = None
             value.metadata_props.clear()
     for value in (*graph.inputs, *graph.outputs):
+        assert value.shape is not None
         sizes = [size if isinstance(size, int) else f"{value.name}_{axis}" for axis, size in enumerate(value.shape)]
         value.shape = ir.Shape(["batch", *sizes[1:]])
         value.metadata_props.clear()
