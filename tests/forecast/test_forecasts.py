@@ -228,6 +228,30 @@ def test_valid_continues_the_training_series(first):
     assert model.validation["targets"]["y"]["metrics"]["mae"] == pytest.approx(expected["metrics"]["mae"])
 
 
+def test_a_training_series_is_known_again_without_its_name(sales, tmp_path, capsys):
+    assert sales.evaluate(shops().head(len(WEEKS)).drop("매장"))["origins"] == 1
+    for seed in range(2):
+        monthly(wave(80, seed)).write_csv(tmp_path / f"{seed}.csv")
+    model = train([tmp_path / "0.csv", tmp_path / "1.csv"], horizon=4)
+    model.evaluate(monthly(wave(80, 2)))
+    assert "flatter" not in capsys.readouterr().err
+    model.evaluate(tmp_path / "0.csv")
+    assert "flatter" in capsys.readouterr().err
+    assert model.evaluate(monthly(wave(85)))["origins"] == 2
+
+
+def test_init_from_on_earlier_rows_remembers_the_later_ones(folder):
+    early = shops().filter(pl.col("주") < WEEKS[40])
+    child = recurra.train("forecast", early, init_from=folder, epochs=1, quiet=True)
+    assert child.evaluate(shops())["origins"] == 40
+
+
+@pytest.mark.parametrize("seed", [0, 1], ids=["the same", "another"])
+def test_valid_that_repeats_training_steps_warns(seed, capsys):
+    train(monthly(wave(60)), valid=monthly(wave(60, seed)).tail(30), horizon=3)
+    assert ("also in training" in capsys.readouterr().err) == (seed == 0)
+
+
 def test_options_act():
     frame = monthly(wave(100))
     model = train(frame, horizon=5, lookback=30, season=6, layers=2, blend=False, refit=False)

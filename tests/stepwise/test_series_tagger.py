@@ -99,6 +99,7 @@ def test_a_stream_gives_the_whole_result_and_can_be_saved(tagger, monkeypatch):
         ({"heat": 1}, "has no 'shake', 'mode'"),
         ([1, 2], "has 2 values"),
         ([1, "hot", "idle"], "hot"),
+        ({"shake": [1, 2], "heat": 3, "mode": "idle"}, "a list in 'shake'"),
     ]:
         with pytest.raises(DataError, match=message):
             stream.step(bad)
@@ -155,6 +156,17 @@ def test_arrays_get_a_list_for_each_case(monkeypatch):
     whole = model.predict(long)["label_prob"][0]
     monkeypatch.setattr(running, "_BATCH_STEPS", 700)
     np.testing.assert_allclose(model.predict(long)["label_prob"][0], whole, atol=1e-4)
+
+
+@pytest.mark.parametrize("cell", ["[1, 2]", [1, 2]], ids=["printed", "list"])
+def test_a_stray_column_of_lists_does_not_make_each_row_a_sequence(cell):
+    data = machines(6, 40).drop("wear")
+    stray, expected = data.with_columns(codes=pl.lit(cell)), recurra.train("tag", data, **LAYOUT, **BRIEF)
+    for options in {"ignore": "codes"}, {"input": list(expected.inputs)}:
+        model = recurra.train("tag", stray, **LAYOUT, **BRIEF, **options)
+        assert model.predict(stray)["label_prob"].equals(expected.predict(data)["label_prob"])
+    with pytest.raises(SettingsError, match=r"--group does not apply .* lists in 'codes'"):
+        recurra.train("tag", stray, **LAYOUT, **BRIEF)
 
 
 def test_it_goes_on_from_an_earlier_tagger(folder):

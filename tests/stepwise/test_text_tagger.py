@@ -83,6 +83,15 @@ def test_batch_mates_change_nothing_and_probabilities_add_up(tagger):
     np.testing.assert_allclose(total, 1, atol=1e-5)
 
 
+@pytest.mark.parametrize("cell", [None, "O"], ids=["blank", "too few"])
+def test_one_odd_row_of_tags_leaves_every_chunk_the_same_columns(tagger, tmp_path, monkeypatch, cell):
+    monkeypatch.setattr("recurra.tasks.stepwise.text._CHUNK_SENTENCES", 10)
+    rows = sentences(20).select(pl.all().list.join(" "))
+    odd = rows.with_columns(label=pl.when(pl.int_range(20) == 15).then(pl.lit(cell)).otherwise("label"))
+    odd.write_csv(tmp_path / "odd.tsv", separator="\t")
+    assert tagger.predict(tmp_path / "odd.tsv").drop("label").equals(tagger.predict(rows).drop("label"))
+
+
 def test_conll_comes_back_as_conll(folder, tmp_path, capsys):
     main(["predict", str(folder / "model"), str(folder / "test.conll")])
     given = (folder / "test.conll").read_text(encoding="utf-8").splitlines()

@@ -77,7 +77,7 @@ def prepare(run: Run, data: Any, valid_data: Any) -> Dataset:
     if valid_data is not None:
         later, firsts = _after(layout, panel, read_panel(valid_data, settings, layout, covariates)[1], framing)
         validation = History(later)
-    seen = Seen(layout.identities(panel), panel.times[panel.ends - 1])
+    seen = Seen.of(layout, panel)
     if parent:
         if (firsts < parent.seen.first_new_steps(layout, validation.panel)).any():
             warn("The --init-from model has trained on steps that validate this one, so the score flatters it.")
@@ -108,7 +108,7 @@ def _find_seasons(panel: Panel, cuts: np.ndarray) -> list[int]:
 
 def _after(layout: SeriesLayout, train: Panel, valid: Panel, framing: Framing) -> tuple[Panel, np.ndarray]:
     """The series of `--valid`, each behind the training series that it continues, and their first steps to score."""
-    shift, pieces, new = len(train.times), [], []
+    shift, pieces, new, repeated = len(train.times), [], [], 0
     arrays: dict[str, Any] = {
         name: np.concatenate([getattr(train, name), getattr(valid, name)])
         for name in ("times", "rows", "past", "known")
@@ -129,6 +129,7 @@ def _after(layout: SeriesLayout, train: Panel, valid: Panel, framing: Framing) -
                 own = own[ahead > 0]
                 earlier = np.r_[earlier, np.full(int(ahead[ahead > 0][0]) - 1, -1)]
             else:
+                repeated += _repeats(train, earlier, valid, own)
                 earlier = np.arange(0)
         pieces.append(np.r_[earlier, own + shift])
         new.append(len(earlier))
@@ -138,6 +139,15 @@ def _after(layout: SeriesLayout, train: Panel, valid: Panel, framing: Framing) -
     joined = both.take(steps[last_real], np.array([len(piece) for piece in pieces]), valid.names)
     joined.values[:, gaps] = np.nan
     joined.times[:] = joined.spacing.advance(joined.times, np.arange(len(steps)) - last_real)
-    if not any(new):
+    if repeated:
+        warn(f"{repeated:,} of {len(valid):,} validation series are also in training, which flatters the score.")
+    elif not any(new):
         note(f"{valid.source} does not continue the training series, so its series are taken as other ones.")
     return joined, first_origins(joined, joined.starts + new, framing.lookback, framing.horizon)
+
+
+def _repeats(train: Panel, earlier: np.ndarray, valid: Panel, own: np.ndarray) -> bool:
+    """Whether two series have times in common, and the same values at them."""
+    times, theirs, ours = np.intersect1d(train.times[earlier], valid.times[own], return_indices=True)
+    trained, held = train.values[:, earlier[theirs]], valid.values[:, own[ours]]
+    return len(times) > 0 and np.allclose(trained, held, rtol=1e-9, atol=0, equal_nan=True)

@@ -24,9 +24,9 @@ from recurra.pipeline.run import Run
 from recurra.pipeline.stepwise.columns import choose_targets, find_token_column, series_columns
 from recurra.pipeline.targets import describe, fit_targets
 from recurra.sequences import runs
-from recurra.settings import Settings
+from recurra.settings import Settings, flag
 from recurra.tasks.stepwise import SeriesTagger, TextTagger
-from recurra.tasks.stepwise.sentences import find_targets, named_lists, tagged_steps
+from recurra.tasks.stepwise.sentences import as_lists, find_targets, named_lists, tagged_steps
 from recurra.tasks.stepwise.series import named_steps, series_steps
 
 _FEWEST_SEQUENCES = 5  # to hold some out whole
@@ -66,9 +66,7 @@ def prepare(run: Run, data: Any, valid_data: Any) -> Examples:
         inputs, kinds = {tokens: "text"}, dict.fromkeys(targets, "label")
     else:
         table = table.with_columns_named(parent.input_kinds if parent else (), "an input of the --init-from model")
-        if any(table.frame[name].dtype == pl.List for name in targets):
-            settings.refuse(("group", "time_column"), "to a table whose rows are whole sequences")
-        steps = series_steps(table, [*targets, *table.frame.columns], settings.group, settings.time_column)
+        steps = _series_steps(table, settings, targets)
         inputs, kinds = series_columns(steps, settings, targets)
     fields = fit_targets(run, steps.table, kinds)
     hashes, seen = _fingerprints(steps, inputs), parent.seen if parent else np.zeros(0, np.uint32)
@@ -130,6 +128,24 @@ def _text_steps(table: Table, settings: Settings, tokens: str, targets: list[str
     if len(found) < len(targets):
         table.with_columns_named(targets, "--target")
     return tagged_steps(table, tokens, found, settings.group, settings.time_column)
+
+
+def _series_steps(table: Table, settings: Settings, targets: list[str]) -> Steps:
+    """Lists in a column that is not read say nothing of the layout."""
+    ignored = {table.column(name, "--ignore") for name in settings.ignore or ()}
+    named = {table.column(name, "--input") for name in settings.input or ()} or set(table.frame.columns)
+    read = (named - ignored) | set(targets)
+    lists = [name for name in table.frame.columns if as_lists(table.frame[name]) is not None]
+    if own := [name for name in lists if name in read]:
+        for name in ("group", "time_column"):
+            if getattr(settings, name):
+                raise SettingsError(
+                    f"{flag(name)} does not apply to a table whose rows are whole sequences, as the lists in "
+                    f"{listing(own, 3)} are. Leave it out, or --ignore those columns."
+                )
+    blanks = [pl.lit(None, pl.String).alias(name) for name in lists if name not in read]
+    table = replace(table, frame=table.frame.with_columns(blanks))
+    return series_steps(table, [*targets, *table.frame.columns], settings.group, settings.time_column)
 
 
 def _validation_steps(table: Table, settings: Settings, inputs: dict[str, str], targets: list[str]) -> Steps:

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import polars as pl
@@ -42,10 +42,23 @@ class Seen:
     identities: np.ndarray
     last_times: np.ndarray
 
+    @classmethod
+    def of(cls, layout: SeriesLayout, panel: Panel) -> Self:
+        return cls(np.r_[layout.identities(panel), _openings(layout, panel)], np.tile(panel.times[panel.ends - 1], 2))
+
     def first_new_steps(self, layout: SeriesLayout, panel: Panel) -> np.ndarray:
-        last_times = dict(zip(self.identities.tolist(), self.last_times.tolist(), strict=True))
-        times = np.array([last_times.get(identity, -np.inf) for identity in layout.identities(panel).tolist()])
+        rising = np.argsort(self.last_times)  # so that the latest of a series' entries counts
+        last_times = dict(zip(self.identities[rising].tolist(), self.last_times[rising].tolist(), strict=True))
+        identities = [layout.identities(panel)]
+        if panel.names.name != layout.group:  # a file may be renamed, or come without the others
+            identities.append(_openings(layout, panel))
+        times = np.max([[last_times.get(one, -np.inf) for one in each.tolist()] for each in identities], axis=0)
         return np.minimum(panel.steps_before(np.nextafter(times, np.inf)), panel.ends)
+
+
+def _openings(layout: SeriesLayout, panel: Panel) -> np.ndarray:
+    """A hash of each series' first values."""
+    return replace(layout, time=None).identities(panel)
 
 
 @stored("ahead")

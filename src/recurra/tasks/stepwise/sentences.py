@@ -114,11 +114,11 @@ def is_long(table: Table, tokens: str, group: str | None) -> bool:
 
 
 def is_split(table: Table, tokens: str, targets: Sequence[str]) -> bool:
-    """Whether a column holds lists of tokens, or tokens between spaces beside a tag for each."""
+    """Whether a column holds lists of tokens, or tokens between spaces beside a tag for each, or a blank."""
     if as_lists(table.frame[tokens]) is not None:
         return True
     counts = [split_cells(table.frame[name]).list.len() for name in (tokens, *targets)]
-    return len(counts) > 1 and counts[0].equals(counts[1])
+    return len(counts) > 1 and counts[1].count() > 0 and (counts[0] == counts[1]).all()
 
 
 def raw_sentences(table: Table, own: str, column: str, splitter: Splitter) -> Sentences:

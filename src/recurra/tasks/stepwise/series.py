@@ -132,7 +132,10 @@ class SeriesStream(Stream):
         super().__init__(engine, engine.start(first), task.inputs.first_memory())
 
     def step(self, x: Any) -> dict[str, Any]:
-        frame = self._task.inputs.encode_next(self._named(x), self._memory)
+        row = self._named(x)
+        if several := [name for name, value in row.items() if isinstance(value, list | tuple | np.ndarray)]:
+            raise DataError(f"This step has a list in {listing(several)}. Give one row at a time, or use `predict`.")
+        frame = self._task.inputs.encode_next(row, self._memory)
         outputs, self._state = self._engine.step(self._batch(frame), self._state)
         raws = by_target(self._fields, {name: values[0] for name, values in outputs.items()})
         predicted: dict[str, Any] = {}

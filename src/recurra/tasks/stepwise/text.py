@@ -80,14 +80,14 @@ class TextTagger(Task):
         return not self.architecture.bidirectional
 
     def predict(self, data: Any, engine: Engine, settings: Settings) -> Iterator[Predicted]:
-        for table in self.read(data, settings):
-            yield self._predict(self.sentences(table), engine, settings)
+        for chunk in self._chunks(self.read(data, settings)):
+            yield self._predict(chunk, engine, settings)
 
     def write(self, data: Any, engine: Engine, settings: Settings, out: Path | None) -> None:
         """CoNLL comes back as CoNLL, unless `out` is named like another format."""
         tables = self.read(data, settings)
         first = next(tables)
-        chunks = map(self.sentences, itertools.chain([first], tables))
+        chunks = self._chunks(itertools.chain([first], tables))
         suffix = out.suffix.lower() if out else ""
         if is_conll_name(suffix) or (is_conll(first) and suffix not in _TABLE_SUFFIXES):
             settings.refuse(["all_probs"], "to CoNLL output, which holds tags only")
@@ -133,9 +133,13 @@ class TextTagger(Task):
             return iter([read_table(named_lists(data), options)])
         return read_chunks(named_lists(data), options, _CHUNK_SENTENCES)
 
-    def sentences(self, table: Table) -> Sentences:
+    def sentences(self, table: Table, split: bool | None = None) -> Sentences:
+        """Unless told, it finds out whether the table is `split` into tokens already."""
         column, own = self.inputs.column, find_tokens(table, self.inputs.column)
-        if is_long(table, own, self.group) or is_split(table, own, list(find_targets(table, list(self.target_kinds)))):
+        if split is None:
+            targets = list(find_targets(table, list(self.target_kinds)))
+            split = is_long(table, own, self.group) or is_split(table, own, targets)
+        if split:
             return Sentences(table, tagged_steps(table, column, {}, self.group, self.time))
         if self.group and own == column and table.frame.width > 1:
             table.column(self.group, "which names each sentence")
@@ -147,6 +151,14 @@ class TextTagger(Task):
         outputs = run_steps(engine, self.inputs.encode(Tokens.read(steps, self.inputs.column)), self.architecture)
         for target, logits in zip(self.targets, by_tags(self.targets, outputs["network"]), strict=True):
             yield target, logits, target.decide(logits, steps, causal=self.causal)
+
+    def _chunks(self, tables: Iterator[Table]) -> Iterator[Sentences]:
+        """All are read as the first is, so that their predictions have the same columns."""
+        split = None
+        for table in tables:
+            chunk = self.sentences(table, split)
+            split = chunk.texts is None
+            yield chunk
 
     def _predict(self, sentences: Sentences, engine: Engine, settings: Settings) -> Predicted:
         steps, columns = sentences.steps, []
