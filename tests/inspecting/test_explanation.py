@@ -108,6 +108,13 @@ def test_a_language_model_explains_its_next_token(trained):
     assert sum(np.log(part.running) for part in found.parts) == pytest.approx(read, abs=1e-3)
 
 
+def test_a_language_model_of_a_long_table_explains_a_whole_sequence(sessions):
+    model, data, lines = sessions
+    found, predicted = model.explain(data, row=2), model.predict(data).row(1, named=True)
+    assert found.texts == {"text": lines[1]}
+    assert found.score == pytest.approx(predicted["next_prob"], abs=1e-5) == model.explain(lines[1]).score
+
+
 @pytest.mark.parametrize("name", ["translate", "caption"])
 def test_attention_is_for_the_output_that_predict_gives(trained, name):
     model, data = trained(name)

@@ -8,6 +8,8 @@ import pytest
 from toy import reviews
 
 import recurra
+from recurra.reporting.mistakes import find_mistakes
+from recurra.settings import Settings
 
 pytest.importorskip("matplotlib")
 
@@ -99,3 +101,10 @@ def test_refusals(model, options, message, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     with pytest.raises(recurra.RecurraError, match=message):
         model.report(**options)
+
+
+def test_the_least_likely_lines_of_a_long_table_are_its_sequences(sessions):
+    model, data, lines = sessions
+    [listing] = find_mistakes(model.task, model.engine, data, Settings()).blocks
+    expected = zip([1, 2], lines, model.predict(data)["mean_log_prob"], strict=True)
+    assert sorted(tuple(row[:3]) for row in listing.grid.rows) == list(expected)

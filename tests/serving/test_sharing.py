@@ -12,6 +12,7 @@ from served import answer, inputs_of, running, tiny
 from recurra.model import Model
 from recurra.serving import app
 from recurra.serving.lanes import Lane
+from recurra.tasks.whole import LongLayout
 
 
 class Held:
@@ -114,6 +115,14 @@ def test_steps_of_different_requests_never_make_one_sequence(together, name):
     rows = inputs_of(name)
     found, sizes = together(tiny(name), [rows, rows[::-1], rows])
     assert {status for status, _ in found} == {200} and sizes == [len(rows)] * 3
+
+
+def test_events_of_different_requests_never_make_one_line(together):
+    model = tiny("language")
+    grouped = replace(model, task=replace(model.task, layout=LongLayout("session", None)))
+    requests = [[{"session": "A", model.task.column: word} for word in text.split()] for text in ("the film", "so bad")]
+    found, sizes = together(grouped, requests)
+    assert sizes == [2, 2] and [len(body["predictions"]) for _, body in found] == [1, 1]
 
 
 def test_a_bad_request_fails_alone(together):

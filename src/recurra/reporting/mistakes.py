@@ -13,6 +13,7 @@ from recurra.charts.steps import short
 from recurra.data.table import Table
 from recurra.data.values import as_text
 from recurra.engine import Engine
+from recurra.explanation.examples import read_lines
 from recurra.explanation.whole import predict_encoded
 from recurra.features.images import ImageInput
 from recurra.features.labels import UNSEEN, Label, read_labels
@@ -28,7 +29,6 @@ from recurra.scoring.texts import text_scores
 from recurra.settings import Settings
 from recurra.tasks.ahead import AheadTask
 from recurra.tasks.generative import ConditionalTask, LanguageTask
-from recurra.tasks.generative.reading import read_inputs
 from recurra.tasks.readout import Predictions
 from recurra.tasks.stepwise.running import run_steps
 from recurra.tasks.stepwise.sentences import find_targets, tagged_steps
@@ -180,9 +180,9 @@ def _forecast(task: AheadTask, engine: Engine, data: Any, settings: Settings) ->
 
 @find_mistakes.register
 def _lines(task: LanguageTask, engine: Engine, data: Any, settings: Settings) -> Findings:
-    table = next(read_inputs(data, settings, task.column))
+    table = next(read_lines(task, data, settings))
     table = table.take(np.arange(min(len(table), _SEARCHED_LINES)))
-    scored = next(task.predict(table, engine, settings)).columns
+    scored = next(replace(task, layout=None).predict(table, engine, settings)).columns  # it is grouped already
     texts = read_texts(table, table.find(task.column) or table.frame.columns[0])
     rows = [
         [at + 1, short(texts[at], _LONGEST_CELL), scored["mean_log_prob"][at], scored["surprising_token"][at]]

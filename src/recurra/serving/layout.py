@@ -10,6 +10,7 @@ from recurra.features.series import SeriesInput
 from recurra.model import Model
 from recurra.serving.media import BLANKS
 from recurra.tasks.ahead import AheadTask
+from recurra.tasks.generative import LanguageTask
 from recurra.tasks.stepwise.series import SeriesTagger
 from recurra.tasks.stepwise.text import TextTagger
 from recurra.tasks.whole import WholeTask
@@ -37,7 +38,7 @@ class Layout:
             case WholeTask(layout=None):
                 lists = [name for part in task.inputs.frames if isinstance(part, SeriesInput) for name in part.columns]
                 return cls(inputs, lists=tuple(lists))
-            case WholeTask(layout=long) if long is not None:
+            case WholeTask(layout=long) | LanguageTask(layout=long) if long is not None:
                 takes_lines = long.group and set(inputs.values()) == {"text"}
                 return cls(inputs, not takes_lines, long.group, long.time)
         return cls(inputs)
