@@ -107,3 +107,10 @@ def test_tags_are_written_into_the_file_as_it_was(save):
     table, tags = read(save("a.conllu", UNIVERSAL)), [["PRON", "X", "PART"], ["SYM", "_"]]
     assert "".join(annotated(table, pl.DataFrame({"upos": tags}))) == UNIVERSAL.replace("AUX", "X")
     assert "\tSpaceAfter=No|ner=PART\n" in "".join(annotated(table, pl.DataFrame({"ner": tags})))
+
+
+def test_a_csv_with_a_sentence_a_row_is_no_conll(tmp_path):
+    (tmp_path / "a.csv").write_text("tokens,tags\n" + "Kim ran home,B-PER O O\nto Seoul,O B-LOC\n" * 10)
+    table = read(tmp_path / "a.csv")
+    assert not is_conll(table)
+    assert table.frame.row(1) == ("to Seoul", "O B-LOC")

@@ -82,6 +82,8 @@ def find_dialect(file: File, text: IO[str]) -> Dialect | None:
     has_breaks = any(before.strip() and not line.strip() for before, line in pairwise(plain[:-1]))
     tagged = width > 1 and _mostly(_ENTITY_TAG, columns[-1])
     if not named:
+        if not has_breaks and (agreeing < 0.7 * len(rows) or (file.suffix == ".csv" and not dialect.tabs)):
+            return None  # a sentence a row also ends in a tag
         measured = any(_mostly(_NUMBER, column) for column in columns[numbered : max(1, width - 1)])
         phrases = _mostly(re.compile(r".*\S\s+\S.*"), columns[-1])
         delimited = width == 1 and (file.suffix == ".csv" or _mostly(re.compile(r".+[,;|].+"), columns[0]))
