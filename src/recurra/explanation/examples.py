@@ -1,6 +1,6 @@
 """One input of any task: as the user gave it, and as the network takes it."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field, replace
 from functools import singledispatch
 from typing import Any, TypeVar
@@ -9,8 +9,6 @@ import numpy as np
 import polars as pl
 
 from recurra.batching import Encoded
-from recurra.data.options import reading_options
-from recurra.data.reading import read_table
 from recurra.data.table import Table
 from recurra.data.text import series_text
 from recurra.engine import Engine
@@ -26,7 +24,6 @@ from recurra.settings import Settings
 from recurra.tasks.ahead import AheadTask, read_panel
 from recurra.tasks.generative import ConditionalTask, LanguageTask
 from recurra.tasks.generative.language import cell_lines
-from recurra.tasks.generative.reading import read_inputs
 from recurra.tasks.stepwise.series import SeriesTagger, encode
 from recurra.tasks.stepwise.text import TextTagger
 from recurra.tasks.task import Task
@@ -114,7 +111,7 @@ def _history(task: AheadTask, engine: Engine, data: Any, settings: Settings, ind
 
 @_read.register
 def _line(task: LanguageTask, engine: Engine, data: Any, settings: Settings, index: int) -> Example:
-    table = _row(read_lines(task, data, settings), index)
+    table = _row(task.read(data, settings), index)
     text = "\n".join(cell_lines(table, task.column, running=task.sequence == "document")[0])
     check_length(text)
     encoded, names = _taught(task.text.tokenizer, prompt_ids(task, text))
@@ -133,14 +130,6 @@ def _source(task: ConditionalTask, engine: Engine, data: Any, settings: Settings
     spans = _places(task.text_input, texts[task.column])
     read = [*_spelled(texts[task.column], spans), END_NAME]
     return replace(example, tokens={task.column: spans}, steps=example.steps | {"encoder": read})
-
-
-def read_lines(task: LanguageTask, data: Any, settings: Settings) -> Iterator[Table]:
-    """A row for each line, which in a long table is a sequence of events."""
-    if task.layout is None:
-        return read_inputs(data, settings, task.column)
-    table = read_table(data, replace(reading_options(settings, (task.column,)), lines=task.column))
-    return iter([table if table.frame.width == 1 else task.layout.sequences(table, ())])
 
 
 def prompt_ids(task: LanguageTask, text: str) -> list[int]:

@@ -13,7 +13,6 @@ from recurra.charts.steps import short
 from recurra.data.table import Table
 from recurra.data.values import as_text
 from recurra.engine import Engine
-from recurra.explanation.examples import read_lines
 from recurra.explanation.whole import predict_encoded
 from recurra.features.images import ImageInput
 from recurra.features.labels import UNSEEN, Label, read_labels
@@ -180,7 +179,7 @@ def _forecast(task: AheadTask, engine: Engine, data: Any, settings: Settings) ->
 
 @find_mistakes.register
 def _lines(task: LanguageTask, engine: Engine, data: Any, settings: Settings) -> Findings:
-    table = next(read_lines(task, data, settings))
+    table = next(task.read(data, settings))
     table = table.take(np.arange(min(len(table), _SEARCHED_LINES)))
     scored = next(replace(task, layout=None).predict(table, engine, settings)).columns  # it is grouped already
     texts = read_texts(table, table.find(task.column) or table.frame.columns[0])

@@ -123,7 +123,7 @@ class LanguageTask(Task):
         return {"rows": rows, "targets": {self.column: report}}
 
     def sample(self, data: Any, settings: Settings, most: int) -> Encoded:
-        table = next(self._read(data, settings))
+        table = next(self.read(data, settings))
         steps = in_pieces(teacher(self._encode(table, False)[3]), _SAMPLE_STEPS)
         return Encoded({"teacher": steps.take(np.arange(min(most, len(steps))))})
 
@@ -133,7 +133,7 @@ class LanguageTask(Task):
     def generate(self, engine: Engine, settings: Settings) -> Iterator[str]:
         return self.stream(engine).write(settings)
 
-    def _read(self, data: Any, settings: Settings) -> Iterator[Table]:
+    def read(self, data: Any, settings: Settings) -> Iterator[Table]:
         if self.layout is None:
             return read_inputs(data, settings, self.column)
         options = replace(reading_options(settings, (self.column,)), lines=self.column)
@@ -141,7 +141,7 @@ class LanguageTask(Task):
 
     def _score(self, data: Any, engine: Engine, settings: Settings, *, blank_lines: bool) -> Iterator[_Scored]:
         state, last_origin, is_frame = None, None, hasattr(data, "columns")
-        for table in self._read(data, settings):
+        for table in self.read(data, settings):
             if not blank_lines:
                 cells = cell_lines(table, self.column, running=False)
                 table = table.take([row for row, [line] in enumerate(cells) if line.strip()])
