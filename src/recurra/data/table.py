@@ -131,6 +131,12 @@ class Table:
         spellings = dict.fromkeys((name, unicodedata.normalize("NFC", name), unicodedata.normalize("NFD", name)))
         return folder / next((spelling for spelling in spellings if os.path.lexists(folder / spelling)), name)
 
+    def unopened_media(self, row: int, path: Path, error: OSError) -> DataError:
+        return DataError(
+            f"{self.locate(row)} names {path}, which cannot be opened: {error.strerror}. "
+            "Correct the path, or set --media-dir to the folder that it starts from."
+        )
+
     def _places(self) -> np.ndarray:
         if self.places is not None:
             return self.places

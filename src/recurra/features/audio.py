@@ -88,9 +88,6 @@ def _open_sound(table: Table, row: int, cell: str) -> Iterator[Any]:
                 raise DataError(f"{path} is longer than {MOST_SECONDS // 60} minutes, the limit for a clip. Cut it up.")
             yield sound
     except OSError as error:
-        raise DataError(
-            f"{table.locate(row)} names {path}, which cannot be opened: {error.strerror}. "
-            "Correct the path, or set --media-dir to the folder that it starts from."
-        ) from error
+        raise table.unopened_media(row, path, error) from error
     except soundfile.SoundFileError as error:
         raise DataError(f"{path} ({table.locate(row)}) cannot be read as sound. Save it as WAV or FLAC.") from error

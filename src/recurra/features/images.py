@@ -66,8 +66,5 @@ def _open_image(table: Table, row: int, cell: str | None, column: str) -> Iterat
         raise
     except (OSError, ValueError, SyntaxError) as error:
         if isinstance(error, OSError) and error.strerror:
-            raise DataError(
-                f"{table.locate(row)} names {path}, which cannot be opened: {error.strerror}. "
-                "Correct the path, or set --media-dir to the folder that it starts from."
-            ) from error
+            raise table.unopened_media(row, path, error) from error
         raise DataError(f"{path} ({table.locate(row)}) cannot be read as an image. Save it as PNG or JPEG.") from error

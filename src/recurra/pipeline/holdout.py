@@ -1,5 +1,6 @@
 """Which rows to validate on: none that is a copy of a training row, or that an `--init-from` model has seen."""
 
+from collections.abc import Iterable
 from hashlib import blake2b
 
 import numpy as np
@@ -14,6 +15,10 @@ from recurra.notes import note, warn
 
 FLATTERED = "The --init-from model has trained on these rows, so the score flatters it. Give new ones as --valid."
 _FEWEST_NEW_ROWS = 10
+
+
+def hashes_of(keys: Iterable[bytes]) -> np.ndarray:
+    return np.frombuffer(b"".join([blake2b(key, digest_size=8).digest() for key in keys]), "<u8")
 
 
 def fingerprints(table: Table, texts: Texts, kinds: dict[str, str]) -> np.ndarray:
@@ -35,7 +40,7 @@ def fingerprints(table: Table, texts: Texts, kinds: dict[str, str]) -> np.ndarra
         # A blank or a stock phrase makes no duplicates of rows that differ in their other columns.
         common = pl.len().over("key") > max(5, len(table) // 100)
         keys = keys.select(key=pl.when(common).then(pl.col("key") + joined(others)).otherwise("key"))
-    return np.frombuffer(b"".join([blake2b(key.encode(), digest_size=8).digest() for key in keys["key"]]), "<u8")
+    return hashes_of(key.encode() for key in keys["key"])
 
 
 def hold_out(

@@ -21,6 +21,7 @@ from recurra.tasks.task import Task
 from recurra.training.clock import Deadline
 from recurra.training.interruption import Interruption
 from recurra.training.state import Checkpoint
+from recurra.training.trainer import Regimen
 
 _OPTIONS_OF_EVERY_TASK = (
     *READING_OPTIONS,
@@ -66,9 +67,23 @@ class Run:
     def training_deadline(self) -> Deadline:
         return self.deadline.earlier(_CLOSING_SECONDS + _CLOSING_SHARE * (self.settings.time_limit or 0))
 
-    def allow_options(self, *own: str, where: str = "") -> None:
+    def allow_options(self, *own: str) -> None:
         """Refuse every option but these and those that all tasks take."""
-        self.settings.allow_only((*_OPTIONS_OF_EVERY_TASK, *own), where or f"to `{self.preset.name}`")
+        self.settings.allow_only((*_OPTIONS_OF_EVERY_TASK, *own), f"to `{self.preset.name}`")
+
+    def regimen(self, choices: Any, precision: str = "float32", **own: Any) -> Regimen:
+        """From a recipe's choices. `precision` is the recipe's default."""
+        return Regimen(
+            epochs=choices.epochs,
+            learning_rate=choices.learning_rate,
+            weight_decay=choices.weight_decay,
+            clip=choices.clip,
+            patience=choices.patience,
+            constant_rate=self.settings.recipe == "plain",
+            seed=self.seed,
+            precision=self.settings.precision or precision,
+            **own,
+        )
 
     def alter(self, network: torch.nn.Module, text_input: Any) -> None:
         """Every shape shows its new network here, before training it."""

@@ -7,9 +7,7 @@ import torch
 from torch import Tensor
 
 from recurra.kernels.cpu.jit import kernel
-from recurra.kernels.cpu.threads import launch
-
-_VALUES_A_THREAD = 50_000
+from recurra.kernels.cpu.threads import launch, parts_for
 
 
 def _drop(part: int, parts: int, x: np.ndarray, out: np.ndarray, seed: int, rate: float) -> None:
@@ -29,7 +27,7 @@ _drop = kernel(_drop, _nrt=False)
 
 def _apply(x: Tensor, seed: int, rate: float) -> Tensor:
     out = torch.empty(x.shape, dtype=torch.float32)
-    parts = max(1, min(torch.get_num_threads(), x.numel() // _VALUES_A_THREAD))
+    parts = parts_for(x.numel())
     launch(_drop, parts, x.detach().contiguous().numpy().reshape(-1), out.numpy().reshape(-1), seed, rate)
     return out
 

@@ -10,20 +10,14 @@ from torch import Tensor
 
 from recurra.kernels.cpu import memory
 from recurra.kernels.cpu.jit import inline, kernel
-from recurra.kernels.cpu.threads import launch
+from recurra.kernels.cpu.threads import launch, parts_for
 from recurra.kernels.cpu.vectors import LINE, prefetch
 
-# Below this many values, waking a second thread costs more than it saves.
-_VALUES_A_THREAD = 50_000
 # Rows lie at random in a table far larger than the cache, so they are asked for this many turns early.
 _AHEAD = 4
 
 # Without reference counts, which two threads would fight over at every row that they look at.
 _kernel = partial(kernel, _nrt=False)
-
-
-def _parts(values: int) -> int:
-    return max(1, min(torch.get_num_threads(), values // _VALUES_A_THREAD))
 
 
 @inline
@@ -138,7 +132,7 @@ def _checked(ids: Tensor, size: int) -> np.ndarray:
 
 def _add_rows(table: Tensor, ids: np.ndarray, shape: torch.Size) -> Tensor:
     sums, rows = memory.empty(*shape, table.shape[1]), np.ascontiguousarray(table.detach().numpy())
-    launch(_sum_rows, _parts(sums.numel()), rows, ids, sums.numpy().reshape(len(ids), table.shape[1]))
+    launch(_sum_rows, parts_for(sums.numel()), rows, ids, sums.numpy().reshape(len(ids), table.shape[1]))
     return sums
 
 
@@ -160,7 +154,7 @@ class _SumRows(torch.autograd.Function):
         slots, rows = _used_rows(ctx.ids, size)
         d_rows = d_sums.new_empty(len(rows) - 1, width)
         flat = d_sums.contiguous().numpy().reshape(len(ctx.ids), width)
-        launch(_sum_gradients, _parts(flat.size), flat, ctx.ids, slots, d_rows.numpy())
+        launch(_sum_gradients, parts_for(flat.size), flat, ctx.ids, slots, d_rows.numpy())
         return sparse_gradient(rows[1:], d_rows, ctx.shape), None
 
 
@@ -186,5 +180,5 @@ def update_rows(
     if squares.shape != table.shape or len(last_steps) != len(table) or d_rows.shape != (len(rows), table.shape[1]):
         raise ValueError("The gradient and the optimiser's state must fit the table.")
     state = table.numpy(), squares.numpy(), last_steps.numpy()
-    launch(_update_rows, _parts(d_rows.size), *state, rows, d_rows, step, rate, beta, scale, epsilon)
+    launch(_update_rows, parts_for(d_rows.size), *state, rows, d_rows, step, rate, beta, scale, epsilon)
     torch.autograd.graph.increment_version(table)

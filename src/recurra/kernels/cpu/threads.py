@@ -32,6 +32,8 @@ _TORCH = ctypes.CDLL(str(_BUNDLED) if _BUNDLED.exists() else _LIBRARY)
 _PARALLEL_FOR_ADDRESS = ctypes.cast(_TORCH.torch_parallel_for, ctypes.c_void_p).value or 0
 
 _WORTH_THREADS = 1 << 19  # multiplications, some ten microseconds
+# Below this many values, waking a second thread costs more than it saves.
+_VALUES_A_THREAD = 50_000
 
 _serial_kernel: Any = None  # bound into each copy of `_enter`
 
@@ -48,6 +50,11 @@ def launch(serial_kernel: Any, parts: int, *args: object) -> None:
 
 def threads_for(multiplications: int) -> int:
     return torch.get_num_threads() if multiplications > _WORTH_THREADS else 1
+
+
+def parts_for(values: int) -> int:
+    """For a pass that does little with each value."""
+    return max(1, min(torch.get_num_threads(), values // _VALUES_A_THREAD))
 
 
 def thread_pool() -> int:

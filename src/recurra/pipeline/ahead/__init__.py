@@ -171,7 +171,7 @@ def _fit(
         batches=partial(Epoch, forecaster, windows, choices, run.seed, run.device),
         loss=AheadLoss(network, run.device),
         validate=partial(validate, judge) if judge else None,
-        regimen=recipe.regimen(run, choices),
+        regimen=run.regimen(choices),
         replayable=True,
         interruption=run.interruption,
         deadline=deadline,

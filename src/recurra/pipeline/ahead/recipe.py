@@ -13,7 +13,6 @@ from recurra.features.windows import Framing, Windows
 from recurra.pipeline.run import Run
 from recurra.settings import Settings
 from recurra.tasks.ahead import AheadTask
-from recurra.training.trainer import Regimen
 
 _SHAPE_OPTIONS = ("cell", "hidden_size", "layers", "embedding_size")
 _DATA_OPTIONS = ("target", "input", "ignore", "kind", "group", "time_column", "horizon", "lookback", "season", "known")
@@ -161,17 +160,4 @@ def architecture(choices: Choices, windows: Windows, covariates: Covariates) -> 
         future_width=choices.future_segment * (2 + known) + each_segment,
         horizon=windows.framing.horizon,
         targets=len(panel.values),
-    )
-
-
-def regimen(run: Run, choices: Choices) -> Regimen:
-    return Regimen(
-        epochs=choices.epochs,
-        learning_rate=choices.learning_rate,
-        weight_decay=choices.weight_decay,
-        clip=choices.clip,
-        patience=choices.patience,
-        constant_rate=run.settings.recipe == "plain",
-        seed=run.seed,
-        precision=run.settings.precision or "float32",
     )

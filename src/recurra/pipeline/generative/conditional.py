@@ -20,8 +20,9 @@ from recurra.pipeline.generative.fitting import Lesson, new_network
 from recurra.pipeline.generative.pair_split import split_pairs
 from recurra.pipeline.generative.pair_validation import PairValidator
 from recurra.pipeline.generative.pictures import Pictures
-from recurra.pipeline.generative.seen import hashes_of, seen_after, seen_by_parent
+from recurra.pipeline.generative.seen import seen_after, seen_by_parent
 from recurra.pipeline.generative.vocabulary import fit_tokens, usual_tokens
+from recurra.pipeline.holdout import hashes_of
 from recurra.pipeline.run import Run
 from recurra.sequences import Ragged
 from recurra.settings import Settings

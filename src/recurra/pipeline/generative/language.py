@@ -22,9 +22,9 @@ from recurra.pipeline.generative import recipe
 from recurra.pipeline.generative.columns import only_column
 from recurra.pipeline.generative.fitting import Lesson, new_network
 from recurra.pipeline.generative.running_text import Windows, is_running, split_passages
-from recurra.pipeline.generative.seen import hashes_of, seen_after, seen_by_parent
+from recurra.pipeline.generative.seen import seen_after, seen_by_parent
 from recurra.pipeline.generative.vocabulary import fit_tokens, usual_tokens
-from recurra.pipeline.holdout import FLATTERED, split_unseen
+from recurra.pipeline.holdout import FLATTERED, hashes_of, split_unseen
 from recurra.pipeline.run import Run
 from recurra.scoring.ngrams import NgramModel
 from recurra.sequences import Ragged
@@ -87,7 +87,7 @@ class LanguageJob:
             self._train, self._valid = split_passages(self._all) if self._running else self._split_lines()
         if not any(self._valid):
             raise DataError("There is no text to validate on. Give more lines that differ, or a --valid file.")
-        if self._running or valid_data is not None:
+        if self._parent and (self._running or valid_data is not None):
             self._warn_if_seen()
         self.spare_rows = len(self._valid) if valid_data is None else 0
         meaning = "document (running text, whose state carries over)" if self._running else "line (each on its own)"

@@ -135,15 +135,9 @@ def architecture(
 def regimen(run: Run, choices: Choices) -> Regimen:
     plain = run.settings.recipe == "plain"
     low = not plain and run.device.type == "cpu" and choices.hidden_size >= _BFLOAT16_FROM and has_bfloat16_products()
-    return Regimen(
-        epochs=choices.epochs,
-        learning_rate=choices.learning_rate,
-        weight_decay=choices.weight_decay,
-        clip=choices.clip,
-        patience=choices.patience,
-        constant_rate=plain,
+    return run.regimen(
+        choices,
         paces={"encoder.ngrams.weight": Pace(3.0, 0.1, 1e-5)},
-        seed=run.seed,
         unit="tokens",
-        precision=run.settings.precision or ("bfloat16" if low else "float32"),
+        precision="bfloat16" if low else "float32",
     )

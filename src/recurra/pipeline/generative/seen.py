@@ -1,15 +1,8 @@
 """Which lines and inputs a model has trained on, so that `--init-from` is not scored on them."""
 
-from collections.abc import Iterable
-from hashlib import blake2b
-
 import numpy as np
 
 from recurra.pipeline.run import Run
-
-
-def hashes_of(keys: Iterable[bytes]) -> np.ndarray:
-    return np.frombuffer(b"".join([blake2b(key, digest_size=8).digest() for key in keys]), "<u8")
 
 
 def seen_by_parent(run: Run) -> np.ndarray:

@@ -169,17 +169,11 @@ def architecture(choices: Choices, **sizes: Any) -> StepwiseArchitecture:
 
 
 def regimen(run: Run, choices: Choices) -> Regimen:
-    return Regimen(
-        epochs=choices.epochs,
-        learning_rate=choices.learning_rate,
-        weight_decay=choices.weight_decay,
-        clip=choices.clip,
-        patience=choices.patience,
-        constant_rate=run.settings.recipe == "plain",
+    return run.regimen(
+        choices,
         paces={
             "embedding.weight": Pace(choices.embedding_rate, choices.embedding_decay, choices.embedding_epsilon),
             "vectors.weight": Pace(choices.vector_rate, 0.0, choices.embedding_epsilon),
         },
-        seed=run.seed,
         precision=choices.precision,
     )

@@ -180,16 +180,9 @@ def architecture(
 
 
 def regimen(run: Run, choices: Choices) -> Regimen:
-    return Regimen(
-        epochs=choices.epochs,
-        learning_rate=choices.learning_rate,
-        weight_decay=choices.weight_decay,
-        clip=choices.clip,
-        patience=choices.patience,
-        constant_rate=run.settings.recipe == "plain",
+    return run.regimen(
+        choices,
         paces={"embedding.weight": Pace(choices.embedding_rate, choices.embedding_decay, choices.embedding_epsilon)},
-        seed=run.seed,
-        precision=run.settings.precision or "float32",
     )
 
 
