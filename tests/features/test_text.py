@@ -6,7 +6,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from toy import reviews
 
-from recurra.features.bag import NgramBag
+from recurra.features.bag import BagKind, NgramBag
 from recurra.features.corpus import Corpus, given_offsets, normalize
 from recurra.features.text import TextInput, detect_script
 from recurra.features.tokenizers import CONTINUES, CharTokenizer, SubwordTokenizer, WordTokenizer
@@ -114,7 +114,7 @@ def test_script(texts, script):
 
 
 def test_a_bag_holds_the_tf_idf_of_its_ngrams():
-    [bag] = NgramBag.fit_all("text", ["a a b", "a c"], "symbols", 1000)
+    [bag] = NgramBag.fit_all("text", ["a a b", "a c"], [BagKind("symbol", [1, 2, 3], 1.0)], 1000)
     row = bag.encode(Corpus(["a a b", "", "zzz"]))
     rare, common = np.log(3 / 2) + 1, 1.0
     # a; the opening a, as a pair and as a triple; b, a a, a b, the opening a a, and a a b

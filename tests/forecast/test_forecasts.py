@@ -295,3 +295,13 @@ def test_init_from_keeps_the_network_and_remembers_both_sets(folder, sales):
 def test_bad_input_is_explained(data, options, message):
     with pytest.raises(RecurraError, match=message):
         train(data, **options)
+
+
+def test_a_backtest_starts_after_the_steps_of_valid_or_else_warns(tmp_path, capsys):
+    frame = monthly(wave(150))
+    train(frame.head(100), valid=frame[100:130], horizon=6, out=tmp_path / "model")
+    model = recurra.load(tmp_path / "model")
+    assert model.evaluate(frame)["origins"] == 20 - 5
+    assert "flatter" not in capsys.readouterr().err
+    assert model.evaluate(frame.head(130))["origins"] == 30 - 5
+    assert "served as --valid" in capsys.readouterr().err

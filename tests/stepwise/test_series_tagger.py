@@ -200,3 +200,16 @@ def test_windows_cover_every_step_and_follow_on_in_their_lanes():
 def test_mistakes_are_named(options, error, message):
     with pytest.raises(error, match=message):
         recurra.train("tag", machines(), **LAYOUT, **BRIEF, **options)
+
+
+def test_ahead_with_no_input_lists_only_the_users_columns():
+    data = machines(1).select("t", "label")
+    with pytest.raises(DataError, match=r"Its columns: 't', 'label'\. "):
+        recurra.train("tag", data, time_column="t", ahead=3, **BRIEF)
+    assert recurra.train("tag", data, time_column="t", ahead=3, input="label", **BRIEF).inputs == {"label": "label"}
+
+
+def test_an_inherited_ahead_widens_the_window(tmp_path, capsys):
+    recurra.train("tag", machines(), ahead=40, out=tmp_path / "first", **LAYOUT, **BRIEF)
+    recurra.train("tag", machines(seed=1), init_from=tmp_path / "first", epochs=1, refit=False)
+    assert "windows of 80" in capsys.readouterr().err

@@ -205,3 +205,8 @@ def test_mistakes_are_named(tagger):
         recurra.train("tag", {"tokens": [["a"], ["b"]], "label": [["O"], ["O", "B-X"]]}, **BRIEF)
     with pytest.raises(DataError, match="has tags such as 'NOUN'"):
         tagger.evaluate({"tokens": [["Kim"]], "label": [["NOUN"]]})
+
+
+def test_raw_text_in_brackets_is_no_list_of_tokens(tagger):
+    assert tagger.predict(["[1]", "[2, 3]"])["tokens"].to_list() == [["[", "1", "]"], ["[", "2", ",", "3", "]"]]
+    assert tagger.predict(["['Kim', '1']"])["label_pred"].list.len().to_list() == [2]

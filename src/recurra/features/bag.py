@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import Self
+from typing import NamedTuple, Self
 
 import numpy as np
 
@@ -15,6 +15,23 @@ from recurra.stored import stored
 
 _LONG_TEXT = 500
 _BEFORE_ALL, _AFTER_ALL = np.array([[-1], [np.iinfo(np.int64).max]])
+
+
+class BagKind(NamedTuple):
+    unit: str
+    sizes: list[int]
+    norm: float
+
+
+def usual_bags(texts: Sequence[str], script: Script) -> list[BagKind]:
+    long_texts = sum(map(len, texts)) > _LONG_TEXT * len(texts)
+    return {
+        # A Korean word with its endings is rarely seen twice, so words count for less there.
+        "syllables": [BagKind("char", [1, 2, 3], 1.0), BagKind("word", [1, 2], 0.5)],
+        "words": [BagKind("char", [4] if long_texts else [3, 4, 5], 1.0), BagKind("word", [1, 2, 3], 1.0)],
+        "letters": [BagKind("char", [1, 2, 3, 4, 5], 1.0)],
+        "symbols": [BagKind("symbol", [1, 2, 3], 1.0)],
+    }[script]
 
 
 @stored("ngram_bag")
@@ -30,15 +47,7 @@ class NgramBag:
     idf: np.ndarray
 
     @classmethod
-    def fit_all(cls, column: str, texts: Sequence[str], script: Script, max_size: int) -> list[Self]:
-        long_texts = sum(map(len, texts)) > _LONG_TEXT * len(texts)
-        # Unit, sizes and norm. A Korean word with its endings is rarely seen twice, so words count for less there.
-        units = {
-            "syllables": [("char", [1, 2, 3], 1.0), ("word", [1, 2], 0.5)],
-            "words": [("char", [4] if long_texts else [3, 4, 5], 1.0), ("word", [1, 2, 3], 1.0)],
-            "letters": [("char", [1, 2, 3, 4, 5], 1.0)],
-            "symbols": [("symbol", [1, 2, 3], 1.0)],
-        }[script]
+    def fit_all(cls, column: str, texts: Sequence[str], units: Sequence[BagKind], max_size: int) -> list[Self]:
         bags = []
         for unit, sizes, norm in units:
             hashes = np.concatenate([_count(corpus, unit, sizes)[1] for corpus in corpora(texts)])

@@ -80,9 +80,18 @@ class TokenInput:
     context: Tokenizer | None = None  # a language model's
 
     @classmethod
-    def fit(cls, column: str, tokens: Tokens, size: int, pretrained: WordTokenizer | None, *, plain: bool) -> Self:
+    def fit(
+        cls,
+        column: str,
+        tokens: Tokens,
+        size: int,
+        pretrained: WordTokenizer | None,
+        splitter: Splitter | None = None,
+        *,
+        plain: bool,
+    ) -> Self:
         """A `plain` input is one id a step."""
-        splitter = Splitter.fit(tokens.in_order())
+        splitter = splitter or Splitter.fit(tokens.in_order())
         # Words seen once stay out, so that the unknown word is trained. On a few lines that would leave nothing.
         least = 2 if len(tokens.ids.values) > 1000 else 1
         words = [word for word, count in tokens.counts.most_common(size - 2) if count >= least]

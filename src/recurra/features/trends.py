@@ -26,6 +26,11 @@ _BLOCK = 512
 Memory = dict[str, np.ndarray]
 
 
+def useful_spans(steps: Steps, columns: int) -> list[int]:
+    spans = [span for span in SPANS if span <= 2 * np.median(steps.lengths)]
+    return spans[: _MOST_VALUES // (len(steps.table) * columns)]
+
+
 @stored("trends")
 @dataclass(frozen=True)
 class TrendInput:
@@ -36,10 +41,7 @@ class TrendInput:
     scales: np.ndarray  # each trend's size in training
 
     @classmethod
-    def fit(cls, steps: Steps, kinds: dict[str, str], *, plain: bool) -> Self:
-        """A `plain` input has no trends."""
-        spans = [] if plain else [span for span in SPANS if span <= 2 * np.median(steps.lengths)]
-        spans = spans[: _MOST_VALUES // (len(steps.table) * len(kinds))]
+    def fit(cls, steps: Steps, kinds: dict[str, str], spans: list[int]) -> Self:
         numbers = list(kinds.values()).count("number")
         unscaled = cls(fit_channels(steps.table, kinds), spans, np.ones(len(spans) * numbers, np.float32))
         sizes = np.sqrt(np.square(unscaled.encode(steps)[:, unscaled.level_width :]).mean(axis=0, dtype=np.float64))

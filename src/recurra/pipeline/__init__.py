@@ -46,6 +46,8 @@ def train(
     preset, interruption = find_preset(task), Interruption()
     if settings.resume and settings.out is None:
         raise SettingsError("--resume needs --out, the folder of the interrupted run.")
+    if valid is not None and settings.refit:
+        settings.refuse(["refit"], "with --valid, since every training row is used already")
     with ExitStack() as stack:
         stack.enter_context(using_threads(settings.threads))
         stack.enter_context(deferred_signals(interruption))
@@ -66,7 +68,7 @@ def train(
             "training": trained.facts | {"device": device.type, "seconds": round(now() - started, 2)},
             "validation": trained.validation,
         }
-        model = Model(trained.task, trained.engine, record, trained.history)
+        model = Model(trained.task, trained.engine, record, trained.state.history)
         interrupted = run.interruption.signal_number is not None
         if writer:
             writer.save(model.contents(), finished=not interrupted)

@@ -9,9 +9,8 @@ from torch import Tensor
 from recurra.architecture import DecoderArchitecture
 from recurra.features.text import TextInput
 from recurra.model import Model
+from recurra.pipeline.choices import SIZES
 from recurra.settings import Settings
-
-_SIZES = ("cell", "hidden_size", "layers", "embedding_size")
 
 
 @dataclass(frozen=True)
@@ -22,7 +21,7 @@ class Pretrained:
 
     @classmethod
     def of(cls, model: Model, settings: Settings) -> Self:
-        fixed = (*_SIZES, "tokens", "vocab_size", "tokenizer", "vectors", "recipe")
+        fixed = (*SIZES, "tokens", "vocab_size", "tokenizer", "vectors", "recipe")
         settings.refuse(fixed, "with --init-from, whose model fixes it")
         assert model.task.text_input is not None
         weights = {name: torch.tensor(array).float() for name, array in model.engine.weights().items()}
@@ -30,7 +29,7 @@ class Pretrained:
 
     @property
     def sizes(self) -> dict[str, Any]:
-        return {name: getattr(self.architecture, name) for name in _SIZES}
+        return {name: getattr(self.architecture, name) for name in SIZES}
 
     def table(self) -> Tensor:
         """The tokens' vectors as the first layer knows them. Token 0 is now padding."""

@@ -30,8 +30,3 @@ def is_sound(first: State, second: State) -> bool:
         return True
     note("The second training did not run its course, so the validated model is kept.")
     return False
-
-
-def refuse_with_valid(run: Run, valid_data: object) -> None:
-    if valid_data is not None and run.settings.refit:
-        run.settings.refuse(["refit"], "with --valid, since every training row is used already")

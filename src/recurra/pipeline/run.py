@@ -2,7 +2,7 @@
 
 import json
 import zlib
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
@@ -11,28 +11,32 @@ import torch
 
 from recurra.batching import Encoded
 from recurra.engine import Engine
+from recurra.errors import SettingsError
 from recurra.folder import Writer
 from recurra.model import Model
+from recurra.pipeline.choices import SIZES, CommonChoices
 from recurra.pipeline.pretrained import Pretrained
 from recurra.sequences import Ragged
 from recurra.settings import READING_OPTIONS, Settings
-from recurra.tasks.presets import Preset
+from recurra.tasks.presets import Preset, find_preset
 from recurra.tasks.task import Task
 from recurra.training.clock import Deadline
+from recurra.training.devices import own_random_numbers
 from recurra.training.interruption import Interruption
-from recurra.training.state import Checkpoint
-from recurra.training.trainer import Regimen
+from recurra.training.state import Checkpoint, State
+from recurra.training.trainer import Regimen, Trainer, Validate
 
 _OPTIONS_OF_EVERY_TASK = (
     *READING_OPTIONS,
     *("valid", "out", "overwrite", "resume", "init_from", "seed", "device", "threads", "precision", "quiet"),
     *("time_limit", "epochs", "patience", "batch_size", "learning_rate", "dropout", "recurrent_dropout", "clip"),
-    *("recipe", "cell", "hidden_size", "layers", "embedding_size"),
+    *("recipe", "refit", *SIZES),
 )
 # Kept back from the time limit to calibrate, save and leave the interpreter.
 _CLOSING_SECONDS, _CLOSING_SHARE = 2.0, 0.01
 _OPTIONS_FREE_TO_CHANGE = ("out", "overwrite", "resume", "quiet", "time_limit", "threads", "device")
 Kind = TypeVar("Kind", bound=Task)
+Network = TypeVar("Network", bound=torch.nn.Module)
 
 
 @dataclass(frozen=True)
@@ -71,7 +75,16 @@ class Run:
         """Refuse every option but these and those that all tasks take."""
         self.settings.allow_only((*_OPTIONS_OF_EVERY_TASK, *own), f"to `{self.preset.name}`")
 
-    def regimen(self, choices: Any, precision: str = "float32", **own: Any) -> Regimen:
+    def check_parent(self, fixed: Iterable[str]) -> None:
+        """Refuse an `--init-from` model of another kind, and the options that such a model has `fixed`."""
+        if self.parent:
+            theirs = find_preset(self.parent.record["task"])
+            # `classify` and `regress` differ only in their outputs.
+            if theirs != self.preset and not theirs.shape == self.preset.shape == "whole":
+                raise SettingsError(f"`{self.preset.name}` cannot start from a `{theirs.name}` model.")
+            self.settings.refuse(fixed, "with --init-from, whose model fixes it")
+
+    def regimen(self, choices: CommonChoices, precision: str = "float32", **own: Any) -> Regimen:
         """From a recipe's choices. `precision` is the recipe's default."""
         return Regimen(
             epochs=choices.epochs,
@@ -85,6 +98,12 @@ class Run:
             **own,
         )
 
+    def build(self, network: Callable[..., Network], *arguments: Any) -> Network:
+        """A new network, whose random weights depend on the seed alone."""
+        with own_random_numbers(self.device):
+            torch.manual_seed(self.seed)
+            return network(*arguments)
+
     def alter(self, network: torch.nn.Module, text_input: Any) -> None:
         """Every shape shows its new network here, before training it."""
         if self.trial and self.trial.alter:
@@ -94,7 +113,19 @@ class Run:
         """The task of the `--init-from` model, if it is of this kind."""
         return self.parent.task if self.parent and isinstance(self.parent.task, kind) else None
 
-    def checkpoint(self, name: str, data: Encoded) -> Checkpoint | None:
+    def train(self, network: torch.nn.Module, data: Encoded, validate: Validate | None, **own: Any) -> State:
+        """`data` is what a resumed run must have again, and `own` the rest of the `Trainer`. A refit has no `validate`."""
+        return Trainer(
+            module=network,
+            validate=validate,
+            validate_first=self.parent is not None,
+            interruption=self.interruption,
+            checkpoint=self._checkpoint("first" if validate else "refit", data),
+            replayable=True,
+            **own,
+        ).run()
+
+    def _checkpoint(self, name: str, data: Encoded) -> Checkpoint | None:
         if self.writer is None:
             return None
         options = {key: value for key, value in self.settings.given().items() if key not in _OPTIONS_FREE_TO_CHANGE}
@@ -109,6 +140,11 @@ class Run:
 class Trained:
     task: Task
     engine: Engine
-    history: list[dict[str, Any]]
+    state: State  # of the training that was validated
     validation: dict[str, Any]
-    facts: dict[str, Any]
+    rows: int  # that the model has learned from
+    refit: bool
+
+    @property
+    def facts(self) -> dict[str, Any]:
+        return {"rows": self.rows, "epochs": self.state.epoch, "best_epoch": self.state.best_epoch, "refit": self.refit}

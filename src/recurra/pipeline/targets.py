@@ -52,7 +52,16 @@ def choose_metrics(fields: list[Field], asked: str | None, for_flags: str | None
     ]
 
 
-def describe(field: Field) -> str:
+def note_columns(inputs: dict[str, str], fields: list[Field], when: str = "") -> None:
+    by_kind: dict[str, list[str]] = {}
+    for name, kind in inputs.items():
+        by_kind.setdefault(kind, []).append(name)
+    note("Inputs: " + "; ".join(f"{listing(names, 8)} ({kind})" for kind, names in by_kind.items()))
+    for field in fields:
+        note(f"Target: {_describe(field)}{when}")
+
+
+def _describe(field: Field) -> str:
     if isinstance(field, Number):
         return f"{field.column!r} (number)"
     positive = field.positive if isinstance(field, Label) else None

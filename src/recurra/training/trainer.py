@@ -97,6 +97,8 @@ class Trainer:
                 self._run_epoch(step, shown)
                 if self.checkpoint and not state.finished and not self._stopped:
                     self._save_if_due(self.checkpoint)
+        if state.out_of_time:
+            note(f"The time limit left room for {state.step:,} steps, which ended in epoch {state.epoch}.")
         self.module.load_state_dict(self._best)
         self.module.eval()
         return state

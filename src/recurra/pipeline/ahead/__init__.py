@@ -43,7 +43,7 @@ class _Trial(NamedTuple):
 
 
 def train(run: Run, data: Any, valid_data: Any) -> Trained:
-    recipe.check_options(run, has_valid=valid_data is not None)
+    recipe.check_options(run)
     dataset = prepare(run, data, valid_data)
     windows, judge, linear, _, seconds = _fit_best_framing(run, dataset)
     choices = recipe.choose(run, windows, dataset.covariates)
@@ -56,24 +56,22 @@ def train(run: Run, data: Any, valid_data: Any) -> Trained:
     deadline, refit = run.training_deadline.earlier(2 * seconds), choices.refit and valid_data is None
     first_deadline = deadline.share(1 / (1 + _REFIT_SHARE)) if refit else deadline
     state = _fit(run, network, forecaster, windows, choices, judge, first_deadline)
-    if state.out_of_time:
-        note(f"The time limit left room for {state.step:,} steps, which ended in epoch {state.epoch}.")
     parts = judge.parts(forecaster, engine)
     forecaster = judge.calibrated(forecaster, parts, blend=choices.blend)
     validation = _without_bands(backtest(forecaster, engine, judge.windows, windows.framing.horizon))
     _note_lack_of_skill(judge, forecaster.blended(parts))
-    facts = {"rows": int((dataset.cuts - dataset.training.panel.starts).sum()), "epochs": state.epoch, "refit": False}
 
-    if refit and run.interruption.signal_number is None:
+    refit = refit and run.interruption.signal_number is None
+    if refit:
         note("Training goes on with the validation steps too, since they are the latest.")
         windows = _training_windows(dataset, windows.framing, dataset.training.panel.ends)
         forecaster = replace(forecaster, linear=fit_linear(windows, judge, run.seed, linear).model)
         if state.best_epoch:
             steps = _REFIT_SHARE * state.history[state.best_epoch - 1]["step"]
             _refit(run, network, forecaster, windows, choices, steps, deadline)
-        facts |= {"rows": int(dataset.training.panel.lengths.sum()), "refit": True}
-    task = AheadTask(dataset.layout, forecaster, dataset.seen)
-    return Trained(task, engine, state.history, validation, facts | {"best_epoch": state.best_epoch})
+    rows = int((windows.stops - dataset.training.panel.starts).sum())
+    task = AheadTask(dataset.layout, forecaster, dataset.seen, dataset.validated)
+    return Trained(task, engine, state, validation, rows, refit)
 
 
 def _fit_best_framing(run: Run, dataset: Dataset) -> _Trial:
@@ -142,9 +140,7 @@ def _forecaster(dataset: Dataset, choices: recipe.Choices, windows: Windows, lin
 
 
 def _new_network(run: Run, forecaster: Forecaster) -> AheadNetwork:
-    with own_random_numbers(run.device):
-        torch.manual_seed(run.seed)
-        network = AheadNetwork(forecaster.architecture)
+    network = run.build(AheadNetwork, forecaster.architecture)
     if run.parent:
         network.load_state_dict(to_tensors(run.parent.engine.weights(), torch.device("cpu")))
     run.alter(network, None)
@@ -166,19 +162,16 @@ def _fit(
 
     panel = windows.history.panel
     contents = Encoded({"times": panel.times, "values": panel.values, "past": panel.past, "known": panel.known})
-    return Trainer(
-        module=network,
+    return run.train(
+        network,
+        contents,
+        partial(validate, judge) if judge else None,
         batches=partial(Epoch, forecaster, windows, choices, run.seed, run.device),
         loss=AheadLoss(network, run.device),
-        validate=partial(validate, judge) if judge else None,
         regimen=run.regimen(choices),
-        replayable=True,
-        interruption=run.interruption,
         deadline=deadline,
-        checkpoint=run.checkpoint("first" if judge else "refit", contents),
         validation_cost=len(judge.windows) / min(len(windows), choices.windows_an_epoch) / 2 if judge else 0.0,
-        validate_first=judge is not None and run.parent is not None,
-    ).run()
+    )
 
 
 def _refit(

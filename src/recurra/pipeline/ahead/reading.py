@@ -34,6 +34,7 @@ class Dataset:
     validation: History
     firsts: np.ndarray  # [series]: validation forecasts the steps from these on
     seen: Seen
+    validated: Seen | None  # the steps of --valid
 
 
 def prepare(run: Run, data: Any, valid_data: Any) -> Dataset:
@@ -73,16 +74,16 @@ def prepare(run: Run, data: Any, valid_data: Any) -> Dataset:
         if not (latest[cuts - 1] > panel.starts).any():
             raise DataError(f"{table.source} has too few early values of {target!r} to learn from. Leave it out.")
 
-    validation, firsts = training, cuts
+    validation, firsts, validated = training, cuts, None
     if valid_data is not None:
         later, firsts = _after(layout, panel, read_panel(valid_data, settings, layout, covariates)[1], framing)
-        validation = History(later)
+        validation, validated = History(later), Seen.of(layout, later)
     seen = Seen.of(layout, panel)
     if parent:
         if (firsts < parent.seen.first_new_steps(layout, validation.panel)).any():
             warn("The --init-from model has trained on steps that validate this one, so the score flatters it.")
         seen = Seen(np.r_[parent.seen.identities, seen.identities], np.r_[parent.seen.last_times, seen.last_times])
-    return Dataset(layout, framing, targets, covariates, training, cuts, validation, firsts, seen)
+    return Dataset(layout, framing, targets, covariates, training, cuts, validation, firsts, seen, validated)
 
 
 def _check_lengths(panel: Panel, horizon: int) -> None:

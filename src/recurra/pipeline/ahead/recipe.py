@@ -2,7 +2,6 @@
 
 import math
 from dataclasses import dataclass, replace
-from typing import Any
 
 import numpy as np
 
@@ -10,11 +9,11 @@ from recurra.architecture import AheadArchitecture
 from recurra.errors import SettingsError
 from recurra.features.covariates import Covariates
 from recurra.features.windows import Framing, Windows
+from recurra.pipeline.choices import SIZES, CommonChoices
 from recurra.pipeline.run import Run
 from recurra.settings import Settings
 from recurra.tasks.ahead import AheadTask
 
-_SHAPE_OPTIONS = ("cell", "hidden_size", "layers", "embedding_size")
 _DATA_OPTIONS = ("target", "input", "ignore", "kind", "group", "time_column", "horizon", "lookback", "season", "known")
 _USUAL_LOOKBACK, _SEGMENTS = 1024, 28
 _MANY_WINDOWS, _MANY_SERIES = 20_000, 30
@@ -23,56 +22,19 @@ _WINDOWS_AN_EPOCH, _WINDOWS_TO_SPEND, _FEWEST_STEPS = 25_000, 300_000, 200
 
 
 @dataclass(frozen=True, kw_only=True)
-class Choices:
-    """Fields that are named like an option take that option's value."""
-
-    cell: Any = "gru"
-    hidden_size: int = 128
-    layers: int = 1
-    embedding_size: int = 128
-    dropout: float = 0.3
-    recurrent_dropout: float = 0.0
+class Choices(CommonChoices):
     segment: int = 1
     future_segment: int = 1
     echoes: int = 0
-    epochs: int = 10
     windows_an_epoch: int = _WINDOWS_AN_EPOCH
-    patience: int = 3
-    batch_size: int = 128
-    learning_rate: float = 2e-3
-    clip: float = 1.0
-    weight_decay: float = 0.05
-    shortened: float = 0.05  # the share of windows that lose some history, as a new series has little
+    shortened: float = 0.0  # the share of windows that lose some history, as a new series has little
     from_linear: bool = True  # the network corrects the linear forecast, instead of making its own
-    blend: bool = True
-    refit: bool = True
+    blend: bool = False
 
 
-_PLAIN = Choices(
-    cell="lstm",
-    dropout=0.0,
-    epochs=5,
-    patience=0,
-    batch_size=64,
-    learning_rate=1e-3,
-    clip=0.0,
-    weight_decay=0.0,
-    shortened=0.0,
-    blend=False,
-    refit=False,
-)
-
-
-def check_options(run: Run, *, has_valid: bool) -> None:
-    run.allow_options(*_DATA_OPTIONS, "blend", "refit")
-    if has_valid and run.settings.refit:
-        run.settings.refuse(["refit"], "with --valid, since every training row is used already")
-    if run.parent and not run.parent_task(AheadTask):
-        raise SettingsError(f"`forecast` cannot start from a `{run.parent.record['task']}` model.")
-    if run.parent:
-        run.settings.refuse(
-            (*_SHAPE_OPTIONS, *_DATA_OPTIONS, "recipe", "blend"), "with --init-from, whose model fixes it"
-        )
+def check_options(run: Run) -> None:
+    run.allow_options(*_DATA_OPTIONS, "blend")
+    run.check_parent((*SIZES, *_DATA_OPTIONS, "recipe", "blend"))
 
 
 def default_horizon(season: int, lengths: np.ndarray) -> int:
@@ -100,22 +62,14 @@ def framing(settings: Settings, horizon: int, seasons: list[int], lengths: np.nd
 
 
 def choose(run: Run, windows: Windows, covariates: Covariates) -> Choices:
-    choices = replace(_PLAIN, future_segment=windows.framing.horizon)
+    choices = Choices(future_segment=windows.framing.horizon)
     if run.settings.recipe != "plain":
         choices = _adapted(windows, covariates)
     if parent := run.parent_task(AheadTask):
-        inherited = {
-            name: getattr(parent.architecture, name)
-            for name in (*_SHAPE_OPTIONS, "segment", "future_segment", "echoes")
-        }
-        choices = replace(
-            choices,
-            **inherited,
-            from_linear=parent.forecaster.from_linear,
-            blend=parent.forecaster.from_linear or parent.forecaster.share < 1,
-            learning_rate=choices.learning_rate / 3,
-        )
-    return replace(choices, **{name: value for name, value in run.settings.given().items() if hasattr(choices, name)})
+        earlier = parent.forecaster
+        choices = choices.inheriting(parent.architecture, (*SIZES, "segment", "future_segment", "echoes"))
+        choices = replace(choices, from_linear=earlier.from_linear, blend=earlier.from_linear or earlier.share < 1)
+    return choices.obeying(run.settings)
 
 
 def _adapted(windows: Windows, covariates: Covariates) -> Choices:
@@ -131,16 +85,23 @@ def _adapted(windows: Windows, covariates: Covariates) -> Choices:
     epochs = max(min(_WINDOWS_TO_SPEND // count, 15), min(_FEWEST_STEPS * batch_size // count, 60))
     width = 128 if len(windows) >= _MANY_WINDOWS else 64 if len(windows) >= 1000 else 32
     choices = Choices(
+        cell="gru",
         hidden_size=width,
         embedding_size=width,
+        dropout=0.3,
         segment=segment,
         future_segment=future_segment,
         echoes=min(lookback // season - 1, 14) if season > 1 else 0,
         epochs=epochs,
         patience=max(4, epochs // 3),
         batch_size=batch_size,
+        learning_rate=2e-3,
+        clip=1.0,
         # Windows overlap, so a network soon knows a few series by heart.
         weight_decay=float(np.clip(150_000 / len(windows), 0.1, 3)),
+        shortened=0.05,
+        blend=True,
+        refit=True,
     )
     history = windows.history
     if len(windows) < _MANY_WINDOWS or history.firsts.size >= _MANY_SERIES or covariates.known:
@@ -153,9 +114,8 @@ def _adapted(windows: Windows, covariates: Covariates) -> Choices:
 def architecture(choices: Choices, windows: Windows, covariates: Covariates) -> AheadArchitecture:
     panel, each_segment = windows.history.panel, covariates.calendar_width + 2 + choices.echoes
     past, known = panel.past.shape[1], panel.known.shape[1]
-    shared = {name: value for name, value in vars(choices).items() if name in AheadArchitecture.__dataclass_fields__}
     return AheadArchitecture(
-        **shared,
+        **choices.fields_of(AheadArchitecture),
         past_width=choices.segment * (2 + past + known) + each_segment,
         future_width=choices.future_segment * (2 + known) + each_segment,
         horizon=windows.framing.horizon,

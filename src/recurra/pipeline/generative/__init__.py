@@ -12,10 +12,6 @@ from recurra.pipeline.run import Run, Trained
 
 
 def train(run: Run, data: Any, valid_data: Any) -> Trained:
-    refuse_with_valid(run, valid_data)
-    if run.parent and run.parent.record["task"] != run.preset.name:
-        raise SettingsError(f"`{run.preset.name}` cannot start from a `{run.parent.record['task']}` model.")
-    if run.parent:
-        run.settings.refuse(FIXED_BY_A_PARENT, "with --init-from, whose model fixes it")
+    run.check_parent(FIXED_BY_A_PARENT)
     job = LanguageJob if run.preset.name == "language" else ConditionalJob
     return train_job(run, job(run, data, valid_data))

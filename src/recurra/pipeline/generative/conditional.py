@@ -1,6 +1,7 @@
 """From pairs of an input and its text to the lesson of a translation or caption model."""
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
@@ -11,7 +12,7 @@ from recurra.data.table import Table, quote
 from recurra.decoding.repeats import PERIODS, longest_runs
 from recurra.engines.pytorch import TorchEngine
 from recurra.errors import DataError, SettingsError
-from recurra.features.text import TextInput, detect_script
+from recurra.features.text import Script, TextInput, detect_script
 from recurra.features.written import encode_lines, teacher
 from recurra.notes import note, warn
 from recurra.pipeline.generative import recipe
@@ -21,9 +22,9 @@ from recurra.pipeline.generative.pair_split import split_pairs
 from recurra.pipeline.generative.pair_validation import PairValidator
 from recurra.pipeline.generative.pictures import Pictures
 from recurra.pipeline.generative.seen import seen_after, seen_by_parent
-from recurra.pipeline.generative.vocabulary import fit_tokens, usual_tokens
 from recurra.pipeline.holdout import hashes_of
 from recurra.pipeline.run import Run
+from recurra.pipeline.tokenizing import fit_written_tokenizer, usual_written_tokens
 from recurra.sequences import Ragged
 from recurra.settings import Settings
 from recurra.tasks.generative.conditional import MOST_SOURCE_TOKENS, ConditionalTask, Limits
@@ -32,7 +33,7 @@ from recurra.tasks.generative.reading import LABEL, TEXT, read_parallel
 from recurra.training.batches import Shuffled
 from recurra.training.trainer import Validate
 
-_OPTIONS = ("input", "target", "ignore", "group", "tokens", "vocab_size", "tokenizer", "max_length", "refit")
+_OPTIONS = ("input", "target", "ignore", "group", "tokens", "vocab_size", "tokenizer", "max_length")
 _SEARCH_OPTIONS = ("attention", "beam", "length_penalty")
 _OWN_OPTIONS = {
     "caption": ("media_dir", "image_encoder"),
@@ -138,8 +139,7 @@ class ConditionalJob:
         network, data = new_network(run, task, examples.targets.values), examples.encoded()
         vary = self._pictures.attach(network, pairs) if self._pictures else None
         batches = Shuffled(data, size=choices.batch_size, seed=run.seed, device=run.device, vary=vary)
-        checkpoint = run.checkpoint("refit" if validated else "first", data)
-        return Lesson(task, choices, network, len(pairs), batches, checkpoint)
+        return Lesson(task, choices, network, len(pairs), batches, data)
 
     def validator(self, lesson: Lesson) -> Validate:
         examples = _Examples.of(self._valid, lesson.task.text_input)
@@ -184,16 +184,22 @@ class ConditionalJob:
             raise SettingsError(f"{self._source!r} is given as --input and as --target. Choose one.")
         return table
 
+    @cached_property
+    def _reading(self) -> tuple[Script, str]:
+        """The script and the kind of token. Only training pairs decide, so a refit reads as the validated model did."""
+        sources, written = _texts(self._train)
+        script = detect_script(sources or written)
+        single_words = sum(" " in text for text in sources) < 0.1 * len(sources)
+        usual = "char" if single_words else usual_written_tokens(written, script, language=False)
+        return script, self._run.settings.tokens or usual
+
     def _fit_text(self, pairs: Pairs) -> TextInput:
         """One vocabulary serves both sides, so that a name is the same tokens in each."""
         if self._parent:
             return replace(self._parent.text_input, columns=[self._source])
-        settings, written = self._run.settings, [text for found in pairs.references for text in found]
-        sources = [] if self._images else pairs.sources
-        script = detect_script(sources or written)
-        single_words = sum(" " in text for text in sources) < 0.1 * len(sources)
-        tokens = settings.tokens or ("char" if single_words else usual_tokens(written, script, language=False))
-        tokenizer = fit_tokens(settings, [*sources, *written], tokens)
+        settings, (sources, written) = self._run.settings, _texts(pairs)
+        script, tokens = self._reading
+        tokenizer = fit_written_tokenizer(settings, [*sources, *written], tokens)
         # Where pairs are few, n-grams tell the encoder what two forms of a word have in common.
         wanted = sources and len(self._train) < _PAIRS_WITHOUT_NGRAMS and settings.recipe != "plain"
         wanted = wanted and settings.attention is not False
@@ -210,3 +216,8 @@ class ConditionalJob:
         if len(kept) < len(lengths):
             note(f"Left out {len(lengths) - len(kept):,} pairs of over {most:,} tokens. --max-length sets that limit.")
         return examples.take(kept)
+
+
+def _texts(pairs: Pairs) -> tuple[list[str], list[str]]:
+    """Those that are read, and those that are written."""
+    return [] if pairs.images else pairs.sources, [text for found in pairs.references for text in found]

@@ -1,13 +1,14 @@
 """What language models, translation and captions do alike: train, validate, and perhaps train again on all rows."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any, Protocol
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from recurra.batching import Encoded
 from recurra.engines.pytorch import TorchEngine, round_tables
 from recurra.networks.generative import Batch, GenerativeNetwork
 from recurra.notes import note, quietly
@@ -17,9 +18,8 @@ from recurra.pipeline.refit import is_sound, plan_refit, starts_refit
 from recurra.pipeline.run import Run, Trained
 from recurra.tasks.generative import ConditionalTask, LanguageTask
 from recurra.training.clock import Deadline, now
-from recurra.training.devices import own_random_numbers
-from recurra.training.state import Checkpoint, State
-from recurra.training.trainer import Batches, Trainer, Validate
+from recurra.training.state import State
+from recurra.training.trainer import Batches, Validate
 
 
 @dataclass(frozen=True)
@@ -31,7 +31,7 @@ class Lesson:
     network: GenerativeNetwork
     rows: int
     batches: Callable[[int], Batches]
-    checkpoint: Checkpoint | None
+    data: Encoded  # what the batches are cut from
 
 
 class Job(Protocol):
@@ -56,25 +56,21 @@ def train_job(run: Run, job: Job) -> Trained:
     note(f"Training: up to {choices.epochs} epochs, {choices.batch_size} rows a step, on {run.device}")
     refit, deadline = plan_refit(run, choices.refit and job.spare_rows > 0, now() - started)
     state = _train(run, lesson, validate, deadline.earlier(choices.scoring_seconds))
-    if state.out_of_time:
-        note(f"The time limit left room for {state.step:,} steps, which ended in epoch {state.epoch}.")
     validation = job.report(lesson)
-    facts = {"rows": lesson.rows, "epochs": state.epoch, "best_epoch": state.best_epoch, "refit": False}
+    kept = lesson
     if refit and starts_refit(run, state, lesson.rows + job.spare_rows):
         with quietly(True):
-            second = job.lesson(replace(choices, epochs=state.best_epoch, patience=0))
+            second = job.lesson(choices.for_refit(state))
             second_state = _train(run, second, None, run.training_deadline)
         if is_sound(state, second_state):
-            lesson, facts = second, facts | {"rows": second.rows, "refit": True}
-    return Trained(lesson.task, TorchEngine(lesson.network), state.history, validation, facts)
+            kept = second
+    return Trained(kept.task, TorchEngine(kept.network), state, validation, kept.rows, kept is not lesson)
 
 
 @torch.no_grad()
 def new_network(run: Run, task: LanguageTask | ConditionalTask, targets: np.ndarray) -> GenerativeNetwork:
     """From the `--init-from` model, or else one that predicts each of the `targets` as often as it occurs."""
-    with own_random_numbers(run.device):
-        torch.manual_seed(run.seed)
-        network = GenerativeNetwork(task.architecture)
+    network = run.build(GenerativeNetwork, task.architecture)
     if run.parent:
         network.load_state_dict({name: torch.tensor(array) for name, array in run.parent.engine.weights().items()})
     else:
@@ -95,17 +91,14 @@ def loss_of(network: GenerativeNetwork, smoothing: float) -> Any:
 
 
 def _train(run: Run, lesson: Lesson, validate: Validate | None, deadline: Deadline) -> State:
-    state = Trainer(
-        module=lesson.network,
+    state = run.train(
+        lesson.network,
+        lesson.data,
+        validate,
         batches=lesson.batches,
         loss=loss_of(lesson.network, lesson.choices.smoothing),
-        validate=validate,
         regimen=recipe.regimen(run, lesson.choices),
-        interruption=run.interruption,
         deadline=deadline,
-        checkpoint=lesson.checkpoint,
-        validate_first=run.parent is not None,
-        replayable=True,
-    ).run()
+    )
     round_tables(lesson.network)
     return state

@@ -23,9 +23,9 @@ from recurra.pipeline.generative.columns import only_column
 from recurra.pipeline.generative.fitting import Lesson, new_network
 from recurra.pipeline.generative.running_text import Windows, is_running, split_passages
 from recurra.pipeline.generative.seen import seen_after, seen_by_parent
-from recurra.pipeline.generative.vocabulary import fit_tokens, usual_tokens
 from recurra.pipeline.holdout import FLATTERED, hashes_of, split_unseen
 from recurra.pipeline.run import Run
+from recurra.pipeline.tokenizing import fit_written_tokenizer, usual_written_tokens
 from recurra.scoring.ngrams import NgramModel
 from recurra.sequences import Ragged
 from recurra.tasks.generative.language import LanguageTask, cell_lines, grouped
@@ -43,7 +43,6 @@ _OPTIONS = (
     "time_column",
     "sequence",
     "window",
-    "refit",
     "tokens",
     "vocab_size",
     "tokenizer",
@@ -75,7 +74,9 @@ class LanguageJob:
         self._script = detect_script(list(filter(None, sample)) or [""])
         self._running = settings.sequence == "document" if settings.sequence else self._infer(table, sample)
         raw = [line for cell in cells for line in cell]
-        self._tokens = settings.tokens or ("word" if self._layout else usual_tokens(raw, self._script, language=True))
+        self._tokens = settings.tokens or (
+            "word" if self._layout else usual_written_tokens(raw, self._script, language=True)
+        )
         characters = isinstance(self._parent.text.tokenizer, CharTokenizer) if self._parent else self._tokens == "char"
         self._keep_spacing = self._running and characters and not settings.tokenizer
 
@@ -96,7 +97,9 @@ class LanguageJob:
 
     def lesson(self, validated: recipe.Choices | None) -> Lesson:
         run, lines = self._run, self._all if validated else self._train
-        tokenizer = self._parent.text.tokenizer if self._parent else fit_tokens(run.settings, lines, self._tokens)
+        tokenizer = (
+            self._parent.text.tokenizer if self._parent else fit_written_tokenizer(run.settings, lines, self._tokens)
+        )
         encoded, characters = encode_lines(tokenizer, lines), isinstance(tokenizer, CharTokenizer)
         tokens, size = encoded.values, len(tokenizer.pieces)
         choices = validated or recipe.for_language(
@@ -116,8 +119,7 @@ class LanguageJob:
         if not self._running:
             data = Encoded({"teacher": in_pieces(teacher(encoded), choices.window)})
             batches = Shuffled(data, size=choices.batch_size, seed=run.seed, device=run.device)
-        checkpoint = run.checkpoint("refit" if validated else "first", Encoded({"tokens": tokens}))
-        return Lesson(task, choices, new_network(run, task, tokens), len(lines), batches, checkpoint)
+        return Lesson(task, choices, new_network(run, task, tokens), len(lines), batches, Encoded({"tokens": tokens}))
 
     def validator(self, lesson: Lesson) -> Validate:
         sequences, engine = self._valid_sequences(lesson), TorchEngine(lesson.network)

@@ -8,11 +8,12 @@ import numpy as np
 
 from recurra.architecture import DecoderArchitecture, ImageEncoderLayout, TextEncoderLayout
 from recurra.kernels import has_bfloat16_products
+from recurra.pipeline.choices import SIZES, CommonChoices
 from recurra.pipeline.run import Run
 from recurra.training.optimizer import Pace
 from recurra.training.trainer import Regimen
 
-_SIZES = ("cell", "hidden_size", "layers", "embedding_size", "attention")
+_SIZES = (*SIZES, "attention")
 FIXED_BY_A_PARENT = (*_SIZES, "bidirectional", "merge", "tokens", "vocab_size", "tokenizer", "image_encoder", "recipe")
 _FEW_TOKENS, _FEW_PAIRS = 150_000, 3000
 _LEAST_STEPS = 400
@@ -20,28 +21,13 @@ _BFLOAT16_FROM = 128  # hidden units; narrower layers gain nothing
 
 
 @dataclass(frozen=True, kw_only=True)
-class Choices:
-    """Fields that are named like an option take that option's value."""
-
-    cell: Any = "lstm"
-    hidden_size: int
-    layers: int = 1
-    embedding_size: int
+class Choices(CommonChoices):
     attention: bool = False
-    bidirectional: bool = True
+    bidirectional: bool = False
     merge: Any = "concat"
-    dropout: float
-    recurrent_dropout: float = 0.0
     token_dropout: float = 0.0
     smoothing: float = 0.0
-    epochs: int
-    patience: int = 4
-    batch_size: int
     window: int = 512
-    learning_rate: float
-    clip: float = 1.0
-    weight_decay: float
-    refit: bool
     scoring_seconds: float = 0.0  # kept back from the time limit for the last validation
 
 
@@ -61,9 +47,11 @@ def for_language(run: Run, tokens: int, lines: int, vocabulary: int, *, running:
         recurrent_dropout=0.05 if narrow else 0.15,
         token_dropout=0.0 if narrow else 0.1,
         epochs=int(np.clip(max(min(12 if narrow else 10, 3e7 / tokens), _LEAST_STEPS * step_tokens / tokens), 1, 100)),
+        patience=4,
         batch_size=batch_size,
         window=window if running else 512,
         learning_rate=6e-3 if narrow else 4e-3,
+        clip=1.0,
         weight_decay=0.15,
         refit=tokens < _FEW_TOKENS,
     )
@@ -80,6 +68,7 @@ def for_pairs(run: Run, tokens: int, pairs: int, *, images: bool) -> Choices:
         layers=1 if tokens < _FEW_TOKENS else 2,
         embedding_size=hidden,
         attention=True,
+        bidirectional=True,
         dropout=0.1 if pairs < 200 else 0.25 if tokens < 1_000_000 else 0.1,
         token_dropout=0.0 if pairs < 200 else 0.1,
         smoothing=0.1,
@@ -87,6 +76,7 @@ def for_pairs(run: Run, tokens: int, pairs: int, *, images: bool) -> Choices:
         patience=0 if few else 5,
         batch_size=batch_size,
         learning_rate=3e-3,
+        clip=1.0,
         weight_decay=0.1,
         refit=few,
         scoring_seconds=min(3 + 0.01 * (run.settings.time_limit or 0), 0.15 * (run.settings.time_limit or 0)),
@@ -105,18 +95,14 @@ def _rounded(size: float, least: int, most: int) -> int:
 def _obeying(run: Run, choices: Choices) -> Choices:
     settings = run.settings
     if settings.recipe == "plain":
-        plain: dict[str, Any] = dict.fromkeys(
-            ("dropout", "recurrent_dropout", "smoothing", "clip", "weight_decay"), 0.0
-        )
-        plain |= dict.fromkeys(("attention", "bidirectional", "refit"), False)
-        choices = replace(choices, cell="lstm", layers=1, patience=0, learning_rate=1e-3, **plain)
+        kept = ("hidden_size", "embedding_size", "epochs", "batch_size", "window", "token_dropout", "scoring_seconds")
+        choices = Choices(**{name: getattr(choices, name) for name in kept})
     elif settings.hidden_size:
         # Adam moves every weight alike, so a wider layer's sum moves further.
         choices = replace(choices, learning_rate=choices.learning_rate * min(1, 512 / settings.hidden_size))
     if run.parent:
-        inherited = {name: getattr(run.parent.task.architecture, name) for name in _SIZES}
-        choices = replace(choices, **inherited, learning_rate=choices.learning_rate / 3)
-    choices = replace(choices, **{name: value for name, value in settings.given().items() if hasattr(choices, name)})
+        choices = choices.inheriting(run.parent.task.architecture, _SIZES)
+    choices = choices.obeying(settings)
     if not choices.bidirectional:
         settings.refuse(["merge"], "to an encoder with one direction")
     if settings.recurrent_dropout is None:
@@ -127,9 +113,8 @@ def _obeying(run: Run, choices: Choices) -> Choices:
 def architecture(
     run: Run, choices: Choices, vocabulary: int, encoder: TextEncoderLayout | ImageEncoderLayout | None
 ) -> DecoderArchitecture:
-    shared = {name: value for name, value in vars(choices).items() if name in DecoderArchitecture.__dataclass_fields__}
     encoder = run.parent.task.architecture.encoder if run.parent else encoder
-    return DecoderArchitecture(**shared, vocabulary=vocabulary, encoder=encoder)
+    return DecoderArchitecture(**choices.fields_of(DecoderArchitecture), vocabulary=vocabulary, encoder=encoder)
 
 
 def regimen(run: Run, choices: Choices) -> Regimen:

@@ -1,5 +1,6 @@
 """Training for the many-to-many shape."""
 
+from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
@@ -11,7 +12,7 @@ from recurra.engines.pytorch import TorchEngine, round_tables
 from recurra.model import Model
 from recurra.networks.stepwise import StepwiseNetwork
 from recurra.notes import note, quietly
-from recurra.pipeline.refit import is_sound, plan_refit, refuse_with_valid, starts_refit
+from recurra.pipeline.refit import is_sound, plan_refit, starts_refit
 from recurra.pipeline.run import Run, Trained
 from recurra.pipeline.stepwise import recipe
 from recurra.pipeline.stepwise.batches import Head, StepLoss, batches_of, with_targets
@@ -28,11 +29,10 @@ from recurra.training.trainer import Trainer
 
 def train(run: Run, data: Any, valid_data: Any) -> Trained:
     recipe.check_options(run)
-    refuse_with_valid(run, valid_data)
     examples = prepare(run, data, valid_data)
-    kind = TextLearner if examples.is_text else SeriesLearner
+    kind: Callable[..., Learner] = TextLearner if examples.is_text else SeriesLearner
     started = now()
-    learner: Learner = kind(run, examples, examples.train)
+    learner = kind(run, examples, examples.train)
     network, valid, choices = _new_network(run, learner), learner.encode(examples.valid), learner.choices
     _describe(run, network, learner)
     preparation = now() - started
@@ -40,31 +40,25 @@ def train(run: Run, data: Any, valid_data: Any) -> Trained:
     refit, first_deadline = plan_refit(run, examples.everything is not None and choices.refit, preparation)
     state = _train_network(run, choices, learner, network, valid, first_deadline)
     targets, reports = learner.calibrate(run_steps(TorchEngine(network), valid, network.architecture))
-    if state.out_of_time:
-        note(f"The time limit left room for {state.step:,} steps, which ended in epoch {state.epoch}.")
-    facts = {"rows": len(examples.train.table), "epochs": state.epoch, "best_epoch": state.best_epoch, "refit": False}
 
-    if refit and examples.everything and starts_refit(run, state, rows := len(examples.everything.table)):
+    learned = examples.train
+    if refit and examples.everything and starts_refit(run, state, len(examples.everything.table)):
         with quietly(True):
-            again = kind(run, examples, examples.everything)
+            again = kind(run, examples, examples.everything, learner)
             second = _new_network(run, again)
-            ended = _train_network(
-                run, replace(choices, epochs=state.best_epoch, patience=0), again, second, None, run.training_deadline
-            )
+            ended = _train_network(run, choices.for_refit(state), again, second, None, run.training_deadline)
         if is_sound(state, ended):
-            learner, network, facts = again, second, facts | {"rows": rows, "refit": True}
+            learner, network, learned = again, second, examples.everything
 
-    validation = {"rows": int(examples.scored.sum()), "targets": reports}
-    return Trained(learner.task(targets, network), TorchEngine(network), state.history, validation, facts)
+    task, validation = learner.task(targets, network), {"rows": int(examples.scored.sum()), "targets": reports}
+    return Trained(task, TorchEngine(network), state, validation, len(learned.table), learned is not examples.train)
 
 
 @torch.no_grad()
 def _new_network(run: Run, learner: Learner) -> StepwiseNetwork:
     bias = np.concatenate([head.bias for head in learner.heads])
-    with own_random_numbers(run.device):
-        torch.manual_seed(run.seed)
-        architecture = recipe.architecture(learner.choices, output_width=len(bias), **learner.sizes)
-        network = StepwiseNetwork(architecture, learner.choices.embedding_std)
+    architecture = recipe.architecture(learner.choices, output_width=len(bias), **learner.sizes)
+    network = run.build(StepwiseNetwork, architecture, learner.choices.embedding_std)
     network.head.bias.copy_(torch.from_numpy(bias))
     if run.parent:
         _inherit(network, learner.heads, run.parent)
@@ -103,8 +97,10 @@ def _train_network(
         return learner.judge(outputs) if np.isfinite(outputs["network"]).all() else (np.nan, {})
 
     data = with_targets(learner.encoded, learner.heads, learner.truths)
-    state = Trainer(
-        module=network,
+    state = run.train(
+        network,
+        data,
+        validate if valid else None,
         batches=batches_of(
             data,
             size=choices.batch_size,
@@ -115,15 +111,10 @@ def _train_network(
             vary=learner.vary if choices.level_noise or choices.noise else None,
         ),
         loss=StepLoss(network, learner.heads, choices.adversarial, choices.smoothing),
-        validate=validate if valid else None,
         regimen=recipe.regimen(run, choices),
-        interruption=run.interruption,
         deadline=deadline,
-        checkpoint=run.checkpoint("first" if valid else "refit", data),
         validation_cost=valid.costs.sum() / learner.encoded.costs.sum() / 2 if valid else 0.0,
-        validate_first=run.parent is not None,
-        replayable=True,
-    ).run()
+    )
     round_tables(network)
     return state
 

@@ -14,6 +14,7 @@ from recurra.networks.stepwise import Batch, StepwiseNetwork
 from recurra.scoring.mixing import Loss
 from recurra.sequences import Ragged, runs
 from recurra.tasks.stepwise.running import steps_of
+from recurra.training.adversarial import pushed
 from recurra.training.batches import Shuffled, Vary
 from recurra.training.trainer import Batches
 
@@ -110,11 +111,9 @@ class StepLoss:
         state = carry and {name: part * ~batch["fresh"][:, None, None] for name, part in carry.items()}
         steps, context_state = self.network.embed(batch, state)
         if self.adversarial:
-            # Each row's vectors, moved the way that hurts most. Learning to withstand that is a strong regulariser.
             probe = steps.detach().requires_grad_()
             [gradient] = torch.autograd.grad(self._total(probe, batch, state)[0], probe)
-            size, slope = (torch.linalg.vector_norm(x, dim=(1, 2), keepdim=True) for x in (steps.detach(), gradient))
-            steps = torch.addcmul(steps, gradient, self.adversarial * size / (slope + 1e-20))
+            steps = pushed(steps, gradient, self.adversarial)
         total, state = self._total(steps, batch, state)
         return total, self.network.lengths(batch).sum(), {**state, **context_state} if "fresh" in batch else None
 

@@ -93,12 +93,12 @@ def series_columns(steps: Steps, settings: Settings, targets: list[str]) -> tupl
         raise SettingsError(f"In a series, --kind is label or number. Change it for {listing(wrong)}.")
     kinds = {name: "number" if _is_measured(table, name, asked) else "label" for name in targets}
     layout = [name for name in (settings.group, settings.time_column) if name and table.find(name)]
-    answers = {name: f"{name} {ahead} rows later" if ahead else name for name in targets}
-    if ahead:
-        # A target's present value gives nothing away, and `--input` may name it.
-        later = np.minimum(np.arange(len(table)) + ahead, np.repeat(steps.starts + steps.lengths - 1, steps.lengths))
-        table = replace(table, frame=table.frame.hstack([table.frame[t][later].alias(answers[t]) for t in targets]))
     named = {table.column(name, "--input") for name in settings.input or ()}
+    # A target's present value gives nothing away, so `--input` may name it. Its later value then needs another name.
+    answers = {name: f"{name} {ahead} rows later" if ahead and name in named else name for name in targets}
+    if ahead:
+        later = np.minimum(np.arange(len(table)) + ahead, np.repeat(steps.starts + steps.lengths - 1, steps.lengths))
+        table = replace(table, frame=table.frame.with_columns(table.frame[t][later].alias(answers[t]) for t in targets))
     ignored = [*(settings.ignore or ()), *(name for name in (*layout, *targets) if table.find(name) not in named)]
     given = {name: kind for name, kind in (asked | kinds).items() if name not in targets or name in named}
     given |= {answers[name]: kind for name, kind in kinds.items()}

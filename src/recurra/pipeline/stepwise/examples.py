@@ -22,7 +22,7 @@ from recurra.notes import note, warn
 from recurra.pipeline.holdout import FLATTERED, fingerprints, split_unseen
 from recurra.pipeline.run import Run
 from recurra.pipeline.stepwise.columns import choose_targets, find_token_column, series_columns
-from recurra.pipeline.targets import describe, fit_targets
+from recurra.pipeline.targets import fit_targets, note_columns
 from recurra.sequences import runs
 from recurra.settings import Settings, flag
 from recurra.tasks.stepwise import SeriesTagger, TextTagger
@@ -183,13 +183,8 @@ def _hold_out(
 
 
 def _describe(examples: Examples) -> None:
-    by_kind: dict[str, list[str]] = {}
-    for name, kind in examples.inputs.items():
-        by_kind.setdefault(kind, []).append(name)
-    note("Inputs: " + "; ".join(f"{listing(names, 8)} ({kind})" for kind, names in by_kind.items()))
-    later = f", {examples.settings.ahead} rows later" if examples.settings.ahead else ""
-    for field in examples.fields:
-        note(f"Target: {describe(field)}{later}")
+    ahead = examples.settings.ahead
+    note_columns(examples.inputs, examples.fields, f", {ahead} rows later" if ahead else "")
     train, valid = examples.train, examples.valid
     unit, sequences = ("Tokens", "sentences") if examples.is_text else ("Rows", "sequences")
     trained, held = (

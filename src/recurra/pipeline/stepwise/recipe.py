@@ -7,20 +7,19 @@ from typing import Any
 import numpy as np
 
 from recurra.data.steps import Steps
-from recurra.errors import SettingsError
 from recurra.features.numbers import Number
 from recurra.features.schema import Field
 from recurra.features.tokens import Tokens
 from recurra.kernels import has_bfloat16_products
+from recurra.pipeline.choices import SIZES, ReaderChoices
 from recurra.pipeline.run import Run
-from recurra.tasks.stepwise import SeriesTagger, TextTagger
 from recurra.tasks.stepwise.architecture import StepwiseArchitecture
 from recurra.training.optimizer import Pace
 from recurra.training.trainer import Regimen
 
 TEXT_OPTIONS = ("vocab_size", "vectors", "freeze_embeddings")
 SERIES_OPTIONS = ("ahead", "blend", "metric", "positive", "threshold")
-_SHAPE_OPTIONS = ("cell", "hidden_size", "layers", "embedding_size", "bidirectional", "merge")
+_SHAPE_OPTIONS = (*SIZES, "bidirectional", "merge")
 _FIXED_BY_A_PARENT = (*_SHAPE_OPTIONS, "vocab_size", "vectors", "recipe", "input", "ignore")
 # Steps, over all epochs, that keep training to about a minute on two cores.
 _TOKENS_TO_SPEND, _ROWS_TO_SPEND = 2_500_000, 1_200_000
@@ -29,50 +28,23 @@ _SPELLER_SIZE = 64
 
 
 @dataclass(frozen=True, kw_only=True)
-class Choices:
-    """The defaults are the plain recipe's. Fields that are named like an option take that option's value."""
-
-    cell: Any = "lstm"
-    hidden_size: int = 128
-    layers: int = 1
-    embedding_size: int = 128
-    bidirectional: bool = False
-    merge: Any = "concat"
-    dropout: float = 0.0
-    recurrent_dropout: float = 0.0
-    token_dropout: float = 0.0
-    ngram_dropout: float = 0.0
+class Choices(ReaderChoices):
+    batch_size: int = 32
     table_dropout: float = 0.0
     smoothing: float = 0.0
-    epochs: int = 5
-    patience: int = 0
-    batch_size: int = 32
     window: int = 256
-    learning_rate: float = 1e-3
-    clip: float = 0.0
-    weight_decay: float = 0.0
-    embedding_std: float = 1.0
-    embedding_rate: float = 1.0  # times the learning rate
-    embedding_decay: float = 0.0
-    embedding_epsilon: float = 1e-8
     vector_rate: float = 1.0
-    adversarial: float = 0.0  # the push on each input, as a share of its norm
     level_noise: float = 0.0  # how far a window's levels are shifted, in standard deviations
     noise: float = 0.0
-    blend: bool = False
-    refit: bool = False
     precision: str = "float32"
 
 
 def check_options(run: Run) -> None:
     run.allow_options(
-        *("target", "input", "ignore", "kind", "group", "time_column", "refit", "window"),
+        *("target", "input", "ignore", "kind", "group", "time_column", "window"),
         *(*_SHAPE_OPTIONS, *TEXT_OPTIONS, *SERIES_OPTIONS),
     )
-    if run.parent and not isinstance(run.parent.task, TextTagger | SeriesTagger):
-        raise SettingsError(f"`tag` cannot start from a `{run.parent.record['task']}` model.")
-    if run.parent:
-        run.settings.refuse(_FIXED_BY_A_PARENT, "with --init-from, whose model fixes it")
+    run.check_parent(_FIXED_BY_A_PARENT)
 
 
 def for_text(run: Run, tokens: Tokens, *, in_time: bool, entities: bool) -> Choices:
@@ -111,8 +83,8 @@ def for_text(run: Run, tokens: Tokens, *, in_time: bool, entities: bool) -> Choi
     return _settled(run, choices)
 
 
-def for_series(run: Run, steps: Steps, fields: list[Field]) -> Choices:
-    rows, window = len(steps.table), max(64, 2 * (run.settings.ahead or 0))
+def for_series(run: Run, steps: Steps, fields: list[Field], ahead: int) -> Choices:
+    rows, window = len(steps.table), max(64, 2 * ahead)
     batch_rows = np.clip(6 * math.sqrt(rows), 128, 8192)
     choices = Choices(
         hidden_size=64,
@@ -150,10 +122,9 @@ def _settled(run: Run, choices: Choices) -> Choices:
     settings = run.settings
     if settings.recipe == "plain":
         choices = Choices()
-    if parent := run.parent_task(TextTagger) or run.parent_task(SeriesTagger):
-        inherited = {name: getattr(parent.architecture, name) for name in _SHAPE_OPTIONS}
-        choices = replace(choices, **inherited, learning_rate=choices.learning_rate / 3, embedding_decay=0.0)
-    choices = replace(choices, **{name: value for name, value in settings.given().items() if hasattr(choices, name)})
+    if run.parent:
+        choices = choices.inheriting(run.parent.task.architecture, _SHAPE_OPTIONS)
+    choices = choices.obeying(settings)
     if settings.dropout is not None:
         others = ("token_dropout", "ngram_dropout", "table_dropout")
         capped: dict[str, Any] = {name: min(getattr(choices, name), choices.dropout) for name in others}
@@ -164,7 +135,7 @@ def _settled(run: Run, choices: Choices) -> Choices:
 
 
 def architecture(choices: Choices, **sizes: Any) -> StepwiseArchitecture:
-    shared = {name: value for name, value in vars(choices).items() if name in StepwiseArchitecture.__dataclass_fields__}
+    shared = choices.fields_of(StepwiseArchitecture)
     return StepwiseArchitecture(**shared, **sizes, speller_size=min(_SPELLER_SIZE, choices.hidden_size))
 
 
@@ -172,7 +143,7 @@ def regimen(run: Run, choices: Choices) -> Regimen:
     return run.regimen(
         choices,
         paces={
-            "embedding.weight": Pace(choices.embedding_rate, choices.embedding_decay, choices.embedding_epsilon),
+            "embedding.weight": choices.embedding_pace,
             "vectors.weight": Pace(choices.vector_rate, 0.0, choices.embedding_epsilon),
         },
         precision=choices.precision,

@@ -1,6 +1,6 @@
 """Training a tagger of series."""
 
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import torch
@@ -11,11 +11,10 @@ from recurra.data.steps import Steps
 from recurra.engine import Arrays
 from recurra.errors import DataError, SettingsError
 from recurra.features.numbers import Number
-from recurra.features.schema import Field
-from recurra.features.trends import TrendInput
-from recurra.features.truth import Truth
+from recurra.features.trends import TrendInput, useful_spans
 from recurra.networks.stepwise import StepwiseNetwork
 from recurra.notes import warn
+from recurra.pipeline.judging import judge
 from recurra.pipeline.run import Run
 from recurra.pipeline.stepwise import recipe
 from recurra.pipeline.stepwise.batches import Head
@@ -23,8 +22,7 @@ from recurra.pipeline.stepwise.examples import Examples
 from recurra.pipeline.stepwise.learner import Learner
 from recurra.pipeline.targets import choose_metrics
 from recurra.scoring.linear import fit_linear
-from recurra.scoring.metrics import LOWER_IS_BETTER
-from recurra.tasks.readout import Readout, Target, calibrated_loss
+from recurra.tasks.readout import Target
 from recurra.tasks.stepwise.series import SeriesTagger, encode, note_missing_values, output_names, report, truth_ahead
 from recurra.tasks.whole import by_target, check_threshold
 
@@ -34,17 +32,17 @@ _LINEAR_ROWS = 200
 
 
 class SeriesLearner(Learner):
-    def __init__(self, run: Run, examples: Examples, steps: Steps) -> None:
+    def __init__(self, run: Run, examples: Examples, steps: Steps, validated: Self | None = None) -> None:
         settings, parent = examples.settings, run.parent_task(SeriesTagger)
         settings.refuse(recipe.TEXT_OPTIONS, "to a tagger of series")
         if run.pretrained:
             raise SettingsError("A tagger of series cannot start from a `language` model. Leave out --init-from.")
         self._examples, self._ahead = examples, settings.ahead or 0
-        self.choices = recipe.for_series(run, examples.train, examples.fields)
+        self.choices = validated.choices if validated else recipe.for_series(run, steps, examples.fields, self._ahead)
         if self._ahead and self.choices.bidirectional:
             raise SettingsError("--ahead cannot go with --bidirectional, which reads the rows that it is to warn of.")
-        plain = settings.recipe == "plain"
-        self._inputs = parent.inputs if parent else TrendInput.fit(steps, examples.inputs, plain=plain)
+        spans = [] if settings.recipe == "plain" else useful_spans(examples.train, len(examples.inputs))
+        self._inputs = parent.inputs if parent else TrendInput.fit(steps, examples.inputs, spans)
         note_missing_values(self._inputs, steps)
         # A parent's outputs are in its own scale.
         scaled = {field.column: field for field in (parent.fields if parent else ()) if isinstance(field, Number)}
@@ -78,22 +76,12 @@ class SeriesLearner(Learner):
             frames += self.choices.noise * random.standard_normal(frames.shape, np.float32)
 
     def judge(self, outputs: Arrays) -> tuple[float, dict[str, float]]:
-        """Unless `--metric` is given, epochs compete on calibrated loss, which is steadier than right answers."""
-        settings, loss, asked, figures = self._examples.settings, 0.0, 0.0, {}
-        for field, metric, raw, truth in self._by_target(outputs):
-            loss += calibrated_loss(field, raw["network"], truth)
-            if (rows := truth.present).any():
-                estimates, decided = Readout.fit(field, ["network"], raw, truth, metric, settings.threshold).apply(
-                    field, raw
-                )
-                score = field.scores(estimates[rows], decided[rows], truth.values[rows]).get(metric, 0.0)
-                figures[f"valid_{metric}" + f"[{field.column}]" * (len(self._fields) > 1)] = score
-                asked += (score if metric in LOWER_IS_BETTER else -score) * (metric == settings.metric)
-        return asked + loss * (1e-6 if settings.metric else 1), {"valid_loss": loss} | figures
+        return judge(self._examples.settings, self._fields, self._metrics, self._scored(outputs), self._valid_truths)
 
     def calibrate(self, outputs: Arrays) -> tuple[list[Any], dict[str, Any]]:
         examples, threshold, targets, reports = self._examples, self._examples.settings.threshold, [], {}
-        for field, metric, raw, truth in self._by_target(outputs):
+        raws = by_target(self._fields, self._scored(outputs))
+        for field, metric, raw, truth in zip(self._fields, self._metrics, raws, self._valid_truths, strict=True):
             targets.append(Target.fit(field, raw, truth, blend=self.choices.blend, metric=metric, threshold=threshold))
             if truth.present.any() and not np.ptp(truth.values[truth.present]):
                 warn(f"The validation rows have one {field.column!r} only, so their score says little. Give --valid.")
@@ -107,9 +95,8 @@ class SeriesLearner(Learner):
         layout = settings.group, settings.time_column, self._ahead
         return SeriesTagger(*layout, self._inputs, targets, network.architecture, seen)
 
-    def _by_target(self, outputs: Arrays) -> list[tuple[Field, str, Arrays, Truth]]:
-        raws = by_target(self._fields, {name: values[self._examples.scored] for name, values in outputs.items()})
-        return list(zip(self._fields, self._metrics, raws, self._valid_truths, strict=True))
+    def _scored(self, outputs: Arrays) -> Arrays:
+        return {name: values[self._examples.scored] for name, values in outputs.items()}
 
     def _check_targets(self, steps: Steps) -> None:
         for field, truth, valid in zip(self._fields, self.truths, self._valid_truths, strict=True):

@@ -1,7 +1,7 @@
 """Training a tagger of text."""
 
 from dataclasses import replace
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import torch
@@ -34,7 +34,7 @@ _MOST_VECTOR_WIDTH = 256
 
 
 class TextLearner(Learner):
-    def __init__(self, run: Run, examples: Examples, steps: Steps) -> None:
+    def __init__(self, run: Run, examples: Examples, steps: Steps, validated: Self | None = None) -> None:
         settings, parent = examples.settings, run.parent_task(TextTagger)
         settings.refuse(recipe.SERIES_OPTIONS, "to a tagger of text")
         if settings.freeze_embeddings and not (settings.vectors or settings.init_from):
@@ -43,11 +43,14 @@ class TextLearner(Learner):
         fields = [field for field in examples.fields if isinstance(field, Label)]
         entities = any(marks_entities(field.classes) for field in fields)
         in_time = bool(settings.time_column) and not entities
-        self.choices = recipe.for_text(run, Tokens.read(examples.train, column), in_time=in_time, entities=entities)
         tokens = Tokens.read(steps, column)
+        self.choices = (
+            validated.choices if validated else recipe.for_text(run, tokens, in_time=in_time, entities=entities)
+        )
         pieces, self._vectors = _pretrained(settings.vectors, tokens)
         plain, size = settings.recipe == "plain", settings.vocab_size or _MOST_WORDS
-        self._inputs = parent.inputs if parent else TokenInput.fit(column, tokens, size, pieces, plain=plain)
+        splitter = validated.text_input.splitter if validated else None
+        self._inputs = parent.inputs if parent else TokenInput.fit(column, tokens, size, pieces, splitter, plain=plain)
         self._pretrained, context = run.pretrained, parent and parent.architecture.context
         if run.pretrained:
             self._inputs = replace(self._inputs, context=run.pretrained.text.tokenizer)

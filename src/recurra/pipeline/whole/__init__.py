@@ -6,14 +6,15 @@ from typing import Any
 
 import numpy as np
 
-from recurra.architecture import Architecture
+from recurra.architecture import Architecture, FrameLayout
 from recurra.engine import Arrays
 from recurra.engines.pytorch import TorchEngine, round_tables
 from recurra.errors import DataError
 from recurra.features.schema import Field, Inputs
 from recurra.networks.whole import WholeNetwork
 from recurra.notes import note, quietly
-from recurra.pipeline.refit import is_sound, plan_refit, refuse_with_valid, starts_refit
+from recurra.pipeline.judging import judge
+from recurra.pipeline.refit import is_sound, plan_refit, starts_refit
 from recurra.pipeline.run import Run, Trained
 from recurra.pipeline.targets import choose_metrics
 from recurra.pipeline.whole import recipe
@@ -44,7 +45,6 @@ class _Fit:
 def train(run: Run, data: Any, valid_data: Any) -> Trained:
     settings = run.settings
     recipe.check_options(run)
-    refuse_with_valid(run, valid_data)
     dataset = prepare(run, data, valid_data)
     fields = dataset.targets
     metrics = choose_metrics(fields, settings.metric)
@@ -54,13 +54,13 @@ def train(run: Run, data: Any, valid_data: Any) -> Trained:
     fitted = fit_inputs(run, dataset.train, dataset.columns.inputs)
     train, valid = (_encode(fitted.inputs, fields, part) for part in (dataset.train, dataset.valid))
     _check_targets(dataset, train, valid)
-    choices = recipe.choose(run, fitted, train.encoded)
+    choices, frames = recipe.choose(run, fitted, train.encoded), recipe.frame_layouts(run, fitted.inputs, train.encoded)
     linear = fit_linear_branch(settings, fitted.inputs, fields, train, valid)
     preparation = now() - started
     valid = replace(valid, encoded=valid.encoded.cut(choices.max_length)[0])
 
     refit, first_deadline = plan_refit(run, dataset.everything is not None and choices.refit, preparation)
-    fit = _train_network(run, choices, fitted, fields, linear, train, valid, metrics, first_deadline)
+    fit = _train_network(run, choices, frames, fitted, fields, linear, train, valid, first_deadline)
 
     assert linear.valid_outputs is not None
     outputs = {**run_in_batches(TorchEngine(fit.network), valid.encoded), "linear": linear.valid_outputs}
@@ -71,57 +71,51 @@ def train(run: Run, data: Any, valid_data: Any) -> Trained:
         if truth.present.any():
             reports[field.column] = target.report(target.cross_fitted(raw, truth, settings.threshold), truth)
     state = fit.state
-    if state.out_of_time:
-        note(f"The time limit left room for {state.step:,} steps, which ended in epoch {state.epoch}.")
-    facts = {"rows": len(dataset.train), "epochs": state.epoch, "best_epoch": state.best_epoch, "refit": False}
 
+    learned = dataset.train
     if refit and dataset.everything and starts_refit(run, state, len(dataset.everything)):
         with quietly(True):
-            fitted = fit_inputs(run, dataset.everything, dataset.columns.inputs)
+            fitted = fit_inputs(run, dataset.everything, dataset.columns.inputs, fitted.inputs)
             everything = _encode(fitted.inputs, fields, dataset.everything)
-            linear = fit_linear_branch(settings, fitted.inputs, fields, everything, linear.strengths)
-            again = replace(choices, epochs=state.best_epoch, patience=0)
+            linear = fit_linear_branch(settings, fitted.inputs, fields, everything, linear)
             second = _train_network(
-                run, again, fitted, fields, linear, everything, None, metrics, run.training_deadline
+                run, choices.for_refit(state), frames, fitted, fields, linear, everything, None, run.training_deadline
             )
         if is_sound(state, second.state):
-            fit, facts = second, facts | {"rows": len(dataset.everything), "refit": True}
+            fit, learned = second, dataset.everything
 
     task = WholeTask(dataset.layout, fit.inputs, fit.linear.inputs, targets, fit.architecture, dataset.seen)
     validation = {"rows": len(dataset.valid), "targets": reports}
-    return Trained(task, TorchEngine(fit.network), state.history, validation, facts)
+    return Trained(task, TorchEngine(fit.network), state, validation, len(learned), learned is not dataset.train)
 
 
 def _train_network(
     run: Run,
     choices: recipe.Choices,
+    frames: list[FrameLayout],
     fitted: FittedInputs,
     fields: list[Field],
     linear: LinearBranch,
     train: Rows,
     valid: Rows | None,
-    metrics: list[str],
     deadline: Deadline,
 ) -> _Fit:
     inputs, encoded = fitted.inputs, cut_and_tell(train.encoded, choices.max_length)
-    architecture = recipe.architecture(run, choices, inputs, encoded, *linear.weight.shape)
+    architecture = recipe.architecture(choices, inputs, frames, *linear.weight.shape)
     network = new_network(run, architecture, choices.embedding_std, fitted, fields, linear)
     _describe(network, architecture, inputs, choices, run)
     data = with_targets(encoded, fields, train.truths)
-    augment = {f"frames{i}": frames.kind for i, frames in enumerate(inputs.frames) if choices.augment}
-    state = Trainer(
-        module=network,
+    augment = {f"frames{i}": own.kind for i, own in enumerate(inputs.frames) if choices.augment}
+    state = run.train(
+        network,
+        data,
+        partial(_validate, run, TorchEngine(network), fields, valid) if valid else None,
         batches=shuffled(data, size=choices.batch_size, seed=run.seed, augment=augment, device=run.device),
         loss=WholeLoss(network, fields, choices.adversarial),
-        validate=partial(_validate, run, TorchEngine(network), fields, metrics, valid) if valid else None,
         regimen=recipe.regimen(run, choices),
-        interruption=run.interruption,
         deadline=deadline,
-        checkpoint=run.checkpoint("first" if valid else "refit", data),
         validation_cost=valid.encoded.costs.sum() / encoded.costs.sum() / 2 if valid else 0.0,
-        validate_first=run.parent is not None,
-        replayable=True,
-    ).run()
+    )
     round_tables(network)
     return _Fit(inputs, linear, architecture, network, state)
 
@@ -139,26 +133,11 @@ def _check_targets(dataset: Dataset, train: Rows, valid: Rows) -> None:
         note_unusable_rows(field, valid_truth)
 
 
-def _validate(
-    run: Run, engine: TorchEngine, fields: list[Field], metrics: list[str], valid: Rows
-) -> tuple[float, dict[str, float]]:
-    """Unless `--metric` is given, epochs compete on calibrated loss, which is steadier than right answers."""
-    outputs: Arrays = run_in_batches(engine, valid.encoded)
+def _validate(run: Run, engine: TorchEngine, fields: list[Field], valid: Rows) -> tuple[float, dict[str, float]]:
+    outputs = run_in_batches(engine, valid.encoded)
     if not np.isfinite(outputs["network"]).all():
         return np.nan, {}
-    total_loss, asked, figures = 0.0, 0.0, {}
-    for field, metric, raw, truth in zip(fields, metrics, by_target(fields, outputs), valid.truths, strict=True):
-        total_loss += calibrated_loss(field, raw["network"], truth)
-        rows = truth.present
-        if rows.any():
-            readout = Readout.fit(field, ["network"], raw, truth, metric, run.settings.threshold)
-            estimates, decided = readout.apply(field, raw)
-            score = field.scores(estimates[rows], decided[rows], truth.values[rows]).get(metric, 0.0)
-            figures[f"valid_{metric}" + (f"[{field.column}]" if len(fields) > 1 else "")] = score
-            if metric == run.settings.metric:
-                asked += score if metric in LOWER_IS_BETTER else -score
-    # The loss settles ties between equal scores.
-    return asked + total_loss * (1e-6 if run.settings.metric else 1), {"valid_loss": total_loss} | figures
+    return judge(run.settings, fields, choose_metrics(fields, run.settings.metric), outputs, valid.truths)
 
 
 def _describe(

@@ -14,6 +14,7 @@ from recurra.features.truth import Truth
 from recurra.networks.losses import summed_loss
 from recurra.networks.whole import Batch, Embedded, WholeNetwork
 from recurra.tasks.whole import output_slices
+from recurra.training.adversarial import pushed
 from recurra.training.batches import Shuffled
 
 # The push goes to the few steps that decide, so past this length it must not grow with the row.
@@ -66,12 +67,10 @@ class WholeLoss:
         return sum(losses[1:], losses[0])
 
     def _pushed(self, embedded: Embedded, batch: Batch) -> Embedded:
-        """Each row's vectors, moved the way that hurts most. Learning to withstand that is a strong regulariser."""
         probes = [(steps.detach().requires_grad_(), lengths) for steps, lengths in embedded]
         gradients = torch.autograd.grad(self._total(probes, batch), [steps for steps, _ in probes])
-        pushed = []
+        moved = []
         for (steps, lengths), gradient in zip(embedded, gradients, strict=True):
-            size, slope = (torch.linalg.vector_norm(x, dim=(1, 2), keepdim=True) for x in (steps.detach(), gradient))
-            size *= (_PUSHED_STEPS / lengths.clamp(min=_PUSHED_STEPS)).sqrt()[:, None, None]
-            pushed.append((torch.addcmul(steps, gradient, self.adversarial * size / (slope + 1e-20)), lengths))
-        return pushed
+            share = self.adversarial * (_PUSHED_STEPS / lengths.clamp(min=_PUSHED_STEPS)).sqrt()
+            moved.append((pushed(steps, gradient, share[:, None, None]), lengths))
+        return moved

@@ -18,7 +18,7 @@ from recurra.features.text import read_texts
 from recurra.notes import note, warn
 from recurra.pipeline.holdout import fingerprints, hold_out
 from recurra.pipeline.run import Run
-from recurra.pipeline.targets import describe, fit_targets, rows_with_a_target
+from recurra.pipeline.targets import fit_targets, note_columns, rows_with_a_target
 from recurra.tasks.whole import LongLayout, WholeTask
 
 
@@ -92,7 +92,8 @@ def prepare(run: Run, data: Any, valid_data: Any) -> Dataset:
             warn(f"{repeated:,} of the {len(valid):,} validation rows are training rows too, which flatters the score.")
     # The set of classes is no secret, but a number's scale comes from the training rows alone.
     fields = [Number.fit(train.table, field.column) if isinstance(field, Number) else field for field in fields]
-    _describe(columns, fields, len(train), len(valid))
+    note_columns(columns.inputs, fields)
+    note(f"Rows: {len(train):,} to train on, {len(valid):,} to validate on")
     seen = np.union1d(seen, hashes.astype(np.uint32))
     return Dataset(layout, columns, fields, train, valid, everything if valid_data is None else None, seen)
 
@@ -129,13 +130,3 @@ def _find_layout(table: Table, run: Run, targets: list[str]) -> LongLayout | Non
         return None
     note("Each file holds numbers and has one target, so each file is read as one sequence.")
     return LongLayout(None, None)
-
-
-def _describe(columns: Columns, fields: list[Field], train_rows: int, valid_rows: int) -> None:
-    by_kind: dict[str, list[str]] = {}
-    for name, kind in columns.inputs.items():
-        by_kind.setdefault(kind, []).append(name)
-    note("Inputs: " + "; ".join(f"{listing(names, 8)} ({kind})" for kind, names in by_kind.items()))
-    for field in fields:
-        note(f"Target: {describe(field)}")
-    note(f"Rows: {train_rows:,} to train on, {valid_rows:,} to validate on")

@@ -16,7 +16,6 @@ from recurra.pipeline.run import Run
 from recurra.pipeline.whole.inputs import FittedInputs
 from recurra.pipeline.whole.linear_branch import LinearBranch
 from recurra.tasks.whole import WholeTask, output_slices
-from recurra.training.devices import own_random_numbers
 
 
 @torch.no_grad()
@@ -28,9 +27,7 @@ def new_network(
     fields: Sequence[Field],
     linear: LinearBranch,
 ) -> WholeNetwork:
-    with own_random_numbers(run.device):
-        torch.manual_seed(run.seed)
-        network = WholeNetwork(architecture, std)
+    network = run.build(WholeNetwork, architecture, std)
     network.linear.weight.copy_(torch.from_numpy(linear.weight))
     network.linear.bias.copy_(torch.from_numpy(linear.bias))
     network.head.bias.copy_(torch.from_numpy(np.concatenate([field.constant_logits() for field in fields])))

@@ -8,7 +8,7 @@ import polars as pl
 
 from recurra.batching import Encoded
 from recurra.features.audio import AudioInput
-from recurra.features.bag import NgramBag
+from recurra.features.bag import BagKind, NgramBag, usual_bags
 from recurra.features.labels import Label
 from recurra.features.multi_labels import MultiLabel
 from recurra.features.numbers import Number
@@ -40,7 +40,8 @@ def affordable_characters(settings: Settings) -> float:
     return min(_MOST_CHARACTERS, (settings.time_limit or math.inf) * _CHARACTERS_A_SECOND_OF_LIMIT)
 
 
-def fit_inputs(run: Run, train: Examples, kinds: dict[str, str]) -> FittedInputs:
+def fit_inputs(run: Run, train: Examples, kinds: dict[str, str], validated: Inputs | None = None) -> FittedInputs:
+    """A refit reads the text as the `validated` inputs did."""
     settings, table = run.settings, train.table
     if not train.texts:
         settings.refuse([*TEXT_OPTIONS, *["init_from"] * bool(run.pretrained)], "to data with no text column")
@@ -64,7 +65,7 @@ def fit_inputs(run: Run, train: Examples, kinds: dict[str, str]) -> FittedInputs
         return FittedInputs(Inputs(None, frames, fields))
     sample = train.take(train.sample_rows(affordable_characters(settings)))
     texts = list(itertools.chain.from_iterable(sample.texts.values()))
-    script = detect_script(texts)
+    script = validated.text.script if validated and validated.text else detect_script(texts)
     tokenizer, vectors = (
         (run.pretrained.text.tokenizer, None) if run.pretrained else fit_tokenizer(settings, texts, script)
     )
@@ -73,10 +74,13 @@ def fit_inputs(run: Run, train: Examples, kinds: dict[str, str]) -> FittedInputs
     return FittedInputs(Inputs(text, frames, fields), vectors)
 
 
-def fit_linear_inputs(inputs: Inputs, sample: Examples, encoded: Encoded, outputs: int) -> LinearInputs:
+def fit_linear_inputs(
+    inputs: Inputs, sample: Examples, encoded: Encoded, outputs: int, validated: LinearInputs | None
+) -> LinearInputs:
     size = min(_MOST_LINEAR_FEATURES, _MOST_LINEAR_WEIGHTS // outputs) // max(1, len(sample.texts))
-    bags = [
-        bag for name, texts in sample.texts.items() for bag in NgramBag.fit_all(name, texts, detect_script(texts), size)
-    ]
+    bags = []
+    for name, texts in sample.texts.items():
+        earlier = validated and [BagKind(bag.unit, bag.sizes, bag.norm) for bag in validated.bags if bag.column == name]
+        bags += NgramBag.fit_all(name, texts, earlier or usual_bags(texts, detect_script(texts)), size)
     names = [f"frames{i}" for i in range(len(inputs.frames))]
     return LinearInputs(bags, [FrameSummary.fit(name, encoded.ragged(name)) for name in names], inputs.field_width)

@@ -43,15 +43,17 @@ class LinearBranch:
 
 
 def fit_linear_branch(
-    settings: Settings, inputs: Inputs, fields: Sequence[Field], train: Rows, guide: Rows | list[float]
+    settings: Settings, inputs: Inputs, fields: Sequence[Field], train: Rows, guide: Rows | LinearBranch
 ) -> LinearBranch:
-    """`guide` is the validation rows to choose each target's regularisation on, or an earlier choice."""
+    """`guide` is the validation rows to choose each target's regularisation on, or the branch that they chose."""
     outputs = sum(field.width for field in fields)
     rows = train.examples.sample_rows(affordable_characters(settings) / max(1, outputs / _OUTPUTS_AT_FULL_SIZE))
     if len(rows) < len(train.examples):
         note(f"To save time, the linear model learns from {len(rows):,} of the {len(train.examples):,} rows.")
         train = train.take(rows)
-    linear = fit_linear_inputs(inputs, train.examples, train.encoded, outputs)
+    linear = fit_linear_inputs(
+        inputs, train.examples, train.encoded, outputs, None if isinstance(guide, Rows) else guide.inputs
+    )
 
     def matrix(rows: Rows) -> csr_array:
         features = linear.encode(rows.examples.texts, rows.encoded)
@@ -65,7 +67,7 @@ def fit_linear_branch(
         if isinstance(guide, Rows):
             fits.append(choose_strength(*problem, partial(_judge, field, valid_x, guide.truths[index])))
         else:
-            fits.append((guide[index], fit_linear(*problem, guide[index])))
+            fits.append((guide.strengths[index], fit_linear(*problem, guide.strengths[index])))
     weight, bias = (np.concatenate(parts, axis=-1) for parts in zip(*(weights for _, weights in fits), strict=True))
     if linear.ngram_width:
         # Stored in half the space, and scored as stored.

@@ -11,14 +11,13 @@ from recurra.batching import Encoded
 from recurra.errors import SettingsError
 from recurra.features.audio import AudioInput
 from recurra.features.schema import Inputs
+from recurra.pipeline.choices import SIZES, ReaderChoices
 from recurra.pipeline.run import Run
 from recurra.pipeline.tokenizing import TEXT_OPTIONS
 from recurra.pipeline.whole.inputs import FittedInputs
-from recurra.tasks.whole import WholeTask
-from recurra.training.optimizer import Pace
 from recurra.training.trainer import Regimen
 
-_SHAPE_OPTIONS = ("cell", "hidden_size", "layers", "embedding_size", "bidirectional", "merge", "pooling")
+_SHAPE_OPTIONS = (*SIZES, "bidirectional", "merge", "pooling")
 _FIXED_BY_A_PARENT = (*_SHAPE_OPTIONS, "tokens", "vocab_size", "tokenizer", "vectors", "recipe", "input", "ignore")
 _MOST_FLATTENED = 2_000_000
 _STEPS_FOR_FRAMES = 64
@@ -28,72 +27,42 @@ _STEPS_TO_SPEND = 3_000_000
 
 
 @dataclass(frozen=True, kw_only=True)
-class Choices:
-    """Fields that are named like an option take that option's value."""
-
-    cell: Any = "gru"
-    hidden_size: int = 64
-    layers: int = 1
-    embedding_size: int = 64
-    bidirectional: bool = True
-    merge: Any = "concat"
-    pooling: Any = "max"
+class Choices(ReaderChoices):
+    pooling: Any = "last"
     max_length: int | None = None
-    dropout: float = 0.1
-    recurrent_dropout: float = 0.0
-    token_dropout: float = 0.15
-    ngram_dropout: float = 0.4
-    epochs: int = 8
-    patience: int = 4
-    batch_size: int = 32
-    learning_rate: float = 3e-3
-    clip: float = 1.0
-    weight_decay: float = 0.05
-    embedding_std: float = 0.05
-    embedding_rate: float = 1.0  # times the learning rate
-    embedding_decay: float = 0.0
-    embedding_epsilon: float = 1e-5
-    adversarial: float = 0.0  # the push on each input, as a share of its norm
     augment: bool = False
-    blend: bool = True
-    refit: bool = False
 
 
-_PLAIN = Choices(
-    cell="lstm",
-    hidden_size=128,
-    embedding_size=128,
-    bidirectional=False,
-    pooling="last",
-    dropout=0.0,
-    token_dropout=0.0,
-    ngram_dropout=0.0,
-    epochs=5,
-    patience=0,
-    batch_size=64,
-    learning_rate=1e-3,
-    clip=0.0,
-    weight_decay=0.0,
-    embedding_std=1.0,
-    embedding_epsilon=1e-8,
-    blend=False,
+_USUAL = Choices(
+    cell="gru",
+    hidden_size=64,
+    embedding_size=64,
+    bidirectional=True,
+    pooling="max",
+    dropout=0.1,
+    token_dropout=0.15,
+    ngram_dropout=0.4,
+    learning_rate=3e-3,
+    clip=1.0,
+    weight_decay=0.05,
+    patience=4,
+    embedding_std=0.05,
+    embedding_epsilon=1e-5,
+    blend=True,
 )
 
 
 def check_options(run: Run) -> None:
     run.allow_options(
-        *("target", "input", "ignore", "kind", "group", "time_column", "media_dir", "refit", "max_length"),
+        *("target", "input", "ignore", "kind", "group", "time_column", "media_dir", "max_length"),
         *(*_SHAPE_OPTIONS, *TEXT_OPTIONS, "blend", "metric", "positive", "threshold"),
     )
-    if run.parent and not run.parent_task(WholeTask):
-        raise SettingsError(f"`{run.preset.name}` cannot start from a `{run.parent.record['task']}` model.")
-    if run.parent:
-        run.settings.refuse(_FIXED_BY_A_PARENT, "with --init-from, whose model fixes it")
+    run.check_parent(_FIXED_BY_A_PARENT)
 
 
 def choose(run: Run, fitted: FittedInputs, encoded: Encoded) -> Choices:
     settings, inputs = run.settings, fitted.inputs
-    choices = _PLAIN if settings.recipe == "plain" else _adapted(fitted, encoded)
+    choices = Choices() if settings.recipe == "plain" else _adapted(fitted, encoded)
     if settings.recipe == "plain" and fitted.vectors is not None:
         choices = replace(choices, embedding_size=fitted.vectors.table.shape[1])
     if run.pretrained:
@@ -101,12 +70,11 @@ def choose(run: Run, fitted: FittedInputs, encoded: Encoded) -> Choices:
         choices = replace(choices, **run.pretrained.sizes, epochs=min(choices.epochs, 8), adversarial=0.0, dropout=0.3)
         choices = replace(choices, learning_rate=choices.learning_rate / 2, embedding_rate=2.0, embedding_decay=0.0)
     if run.parent:
-        inherited = {name: getattr(run.parent.task.architecture, name) for name in (*_SHAPE_OPTIONS, "max_length")}
-        choices = replace(choices, **inherited, learning_rate=choices.learning_rate / 3)
+        choices = choices.inheriting(run.parent.task.architecture, (*_SHAPE_OPTIONS, "max_length"))
         choices = replace(choices, embedding_rate=1.0, embedding_decay=0.0)
         if choices.pooling == "flatten":
             settings.refuse(["max_length"], "with --init-from, whose model fixes it")
-    choices = replace(choices, **{name: value for name, value in settings.given().items() if hasattr(choices, name)})
+    choices = choices.obeying(settings)
     if settings.dropout is not None:
         tokens, ngrams = min(choices.token_dropout, choices.dropout), min(choices.ngram_dropout, 4 * choices.dropout)
         choices = replace(choices, token_dropout=tokens, ngram_dropout=ngrams)
@@ -130,10 +98,10 @@ def _adapted(fitted: FittedInputs, encoded: Encoded) -> Choices:
     batches, few_rows = rows / batch_size, rows < _FEW_ROWS
     if inputs.text is None:
         epochs = int(np.clip(min(1500 / batches, _STEPS_TO_SPEND / steps), 4, 300))
-        return Choices(epochs=epochs, patience=0, batch_size=max(16, batch_size), augment=True, refit=few_rows)
+        return replace(_USUAL, epochs=epochs, patience=0, batch_size=max(16, batch_size), augment=True, refit=few_rows)
 
     # Rare n-grams memorise their rows. A table that learns fast and fades within about an epoch keeps only what recurs.
-    choices = Choices(batch_size=batch_size, embedding_rate=3.0, embedding_decay=min(0.5, 300 / batches))
+    choices = replace(_USUAL, batch_size=batch_size, embedding_rate=3.0, embedding_decay=min(0.5, 300 / batches))
     if not few_rows:
         choices = replace(choices, epochs=7, learning_rate=4e-3, embedding_rate=4.0, ngram_dropout=0.45)
         if steps > _STEPS_TO_SPEND / 2:
@@ -158,21 +126,23 @@ def _with_vectors(choices: Choices, fitted: FittedInputs) -> Choices:
     return replace(gentle, embedding_size=width, embedding_std=0.2, dropout=0.4, token_dropout=0.05, ngram_dropout=0.7)
 
 
-def architecture(
-    run: Run, choices: Choices, inputs: Inputs, encoded: Encoded, linear: int, outputs: int
-) -> Architecture:
+def frame_layouts(run: Run, inputs: Inputs, encoded: Encoded) -> list[FrameLayout]:
     if run.parent:
-        frames = run.parent.task.architecture.frames
-    elif run.settings.recipe == "plain":
-        frames = [FrameLayout(frames.width, 1, 1) for frames in inputs.frames]
-    else:
-        frames = [_frame_layout(inputs, encoded, index) for index in range(len(inputs.frames))]
-    shared = {name: value for name, value in vars(choices).items() if name in Architecture.__dataclass_fields__}
+        return run.parent.task.architecture.frames
+    if run.settings.recipe == "plain":
+        return [FrameLayout(frames.width, 1, 1) for frames in inputs.frames]
+    return [_frame_layout(inputs, encoded, index) for index in range(len(inputs.frames))]
+
+
+def architecture(
+    choices: Choices, inputs: Inputs, frames: list[FrameLayout], linear: int, outputs: int
+) -> Architecture:
     return Architecture(
-        **shared,
+        **choices.fields_of(Architecture),
         texts=len(inputs.text_columns),
         table_size=inputs.text.table_size if inputs.text else 0,
-        frames=frames,
+        # A refit keeps the strides, but may know more of a label's values.
+        frames=[replace(layout, width=own.width) for layout, own in zip(frames, inputs.frames, strict=True)],
         field_width=inputs.field_width,
         linear_width=linear,
         output_width=outputs,
@@ -180,10 +150,7 @@ def architecture(
 
 
 def regimen(run: Run, choices: Choices) -> Regimen:
-    return run.regimen(
-        choices,
-        paces={"embedding.weight": Pace(choices.embedding_rate, choices.embedding_decay, choices.embedding_epsilon)},
-    )
+    return run.regimen(choices, paces={"embedding.weight": choices.embedding_pace})
 
 
 def _frame_layout(inputs: Inputs, encoded: Encoded, index: int) -> FrameLayout:

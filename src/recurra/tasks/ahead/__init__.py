@@ -67,6 +67,7 @@ class AheadTask(Task):
     layout: SeriesLayout
     forecaster: Forecaster
     seen: Seen
+    validated: Seen | None = None  # the steps of --valid
 
     @property
     def architecture(self) -> AheadArchitecture:
@@ -155,10 +156,13 @@ class AheadTask(Task):
     def _rolling(self, data: Any, settings: Settings, horizon: int) -> Windows:
         panel = self._read(data, settings)[1]
         new = self.seen.first_new_steps(self.layout, panel)
+        unused = np.maximum(new, self.validated.first_new_steps(self.layout, panel)) if self.validated else new
         if settings.from_ is not None:
             firsts = _steps_from(panel, settings.from_)
         elif (new < panel.ends).any():
-            firsts = first_origins(panel, new, self.forecaster.framing.lookback, horizon)
+            firsts = first_origins(
+                panel, unused if (unused < panel.ends).any() else new, self.forecaster.framing.lookback, horizon
+            )
         else:
             last_part = np.maximum(horizon, (_SHARE_WHEN_ALL_IS_SEEN * panel.lengths).astype(np.int64))
             firsts = np.maximum(panel.ends - last_part, panel.starts + (panel.lengths + 1) // 2)
@@ -166,6 +170,11 @@ class AheadTask(Task):
             warn(
                 "The model was trained on series of these names at these times. If they are the same series, "
                 "the scores flatter it: add later rows, and leave out --from."
+            )
+        elif (firsts < unused).any():
+            warn(
+                "These steps served as --valid, which chose the best epoch, the blend and the bands. "
+                "The scores flatter the model: add later rows, and leave out --from."
             )
         count = int(np.maximum(panel.ends - firsts - horizon + 1, 0).sum()) * len(self.layout.targets)
         stride = settings.stride or max(1, -(-count // min(_MOST_WINDOWS, _MOST_VALUES // horizon)))

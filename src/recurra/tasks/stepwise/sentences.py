@@ -113,9 +113,13 @@ def is_long(table: Table, tokens: str, group: str | None) -> bool:
     return group is not None and table.find(group) is not None and table.frame[tokens].dtype != pl.List
 
 
-def is_split(table: Table, tokens: str, targets: Sequence[str]) -> bool:
-    """Whether a column holds lists of tokens, or tokens between spaces beside a tag for each, or a blank."""
-    if as_lists(table.frame[tokens]) is not None:
+def is_split(table: Table, tokens: str, targets: Sequence[str], *, numbered: bool) -> bool:
+    """Whether a column holds lists of tokens, or tokens between spaces beside a tag for each, or a blank.
+
+    Printed tokens have quotes, unless the model's are `numbered`. `[1]` is a text.
+    """
+    cells = table.frame[tokens]
+    if as_lists(cells) is not None and (cells.dtype == pl.List or numbered or cells.str.contains("['\"]").any()):
         return True
     counts = [split_cells(table.frame[name]).list.len() for name in (tokens, *targets)]
     return len(counts) > 1 and counts[1].count() > 0 and (counts[0] == counts[1]).all()

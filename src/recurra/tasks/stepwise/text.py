@@ -138,7 +138,8 @@ class TextTagger(Task):
         column, own = self.inputs.column, find_tokens(table, self.inputs.column)
         if split is None:
             targets = list(find_targets(table, list(self.target_kinds)))
-            split = is_long(table, own, self.group) or is_split(table, own, targets)
+            numbered = all(word.isdigit() for word in self.inputs.tokenizer.words)
+            split = is_long(table, own, self.group) or is_split(table, own, targets, numbered=numbered)
         if split:
             return Sentences(table, tagged_steps(table, column, {}, self.group, self.time))
         if self.group and own == column and table.frame.width > 1:
