@@ -114,7 +114,7 @@ class Run:
         return self.parent.task if self.parent and isinstance(self.parent.task, kind) else None
 
     def train(self, network: torch.nn.Module, data: Encoded, validate: Validate | None, **own: Any) -> State:
-        """`data` is what a resumed run must have again, and `own` the rest of the `Trainer`. A refit has no `validate`."""
+        """A resumed run must have the same `data`. A refit has no `validate`. `own` is the rest of the `Trainer`."""
         return Trainer(
             module=network,
             validate=validate,

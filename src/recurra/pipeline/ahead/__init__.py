@@ -25,9 +25,7 @@ from recurra.tasks.ahead.backtest import backtest, rolling_origins
 from recurra.tasks.ahead.forecaster import Forecaster
 from recurra.tasks.ahead.linear import LinearForecast
 from recurra.training.clock import Deadline, now
-from recurra.training.devices import own_random_numbers
 from recurra.training.state import State
-from recurra.training.trainer import Trainer
 
 _VALIDATION_WINDOWS, _VALIDATION_VALUES = 6000, 1_000_000
 _TRIALS_OF_TIME = 8  # a time limit must leave this many, for one more to be tried

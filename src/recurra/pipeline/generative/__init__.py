@@ -2,12 +2,10 @@
 
 from typing import Any
 
-from recurra.errors import SettingsError
 from recurra.pipeline.generative.conditional import ConditionalJob
 from recurra.pipeline.generative.fitting import train_job
 from recurra.pipeline.generative.language import LanguageJob
 from recurra.pipeline.generative.recipe import FIXED_BY_A_PARENT
-from recurra.pipeline.refit import refuse_with_valid
 from recurra.pipeline.run import Run, Trained
 
 

@@ -1,7 +1,6 @@
 """Training for the many-to-many shape."""
 
 from collections.abc import Callable
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -22,9 +21,7 @@ from recurra.pipeline.stepwise.series import SeriesLearner
 from recurra.pipeline.stepwise.text import TextLearner
 from recurra.tasks.stepwise.running import run_steps
 from recurra.training.clock import Deadline, now
-from recurra.training.devices import own_random_numbers
 from recurra.training.state import State
-from recurra.training.trainer import Trainer
 
 
 def train(run: Run, data: Any, valid_data: Any) -> Trained:

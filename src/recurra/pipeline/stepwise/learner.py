@@ -16,7 +16,7 @@ from recurra.tasks.task import Task
 
 
 class Learner(ABC):
-    """Inputs and targets, fitted to some training sequences. A refit's keeps the choices of the one that was validated."""
+    """Inputs and targets, fitted to some training sequences. A refit keeps the choices that were validated."""
 
     choices: Choices
     heads: list[Head]

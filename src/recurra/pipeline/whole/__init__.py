@@ -7,7 +7,6 @@ from typing import Any
 import numpy as np
 
 from recurra.architecture import Architecture, FrameLayout
-from recurra.engine import Arrays
 from recurra.engines.pytorch import TorchEngine, round_tables
 from recurra.errors import DataError
 from recurra.features.schema import Field, Inputs
@@ -23,12 +22,10 @@ from recurra.pipeline.whole.examples import Dataset, Examples, prepare
 from recurra.pipeline.whole.first_weights import new_network
 from recurra.pipeline.whole.inputs import FittedInputs, fit_inputs
 from recurra.pipeline.whole.linear_branch import LinearBranch, Rows, fit_linear_branch
-from recurra.scoring.metrics import LOWER_IS_BETTER
-from recurra.tasks.readout import Readout, Target, calibrated_loss
+from recurra.tasks.readout import Target
 from recurra.tasks.whole import WholeTask, by_target, check_threshold, cut_and_tell, note_unusable_rows, run_in_batches
 from recurra.training.clock import Deadline, now
 from recurra.training.state import State
-from recurra.training.trainer import Trainer
 
 
 @dataclass(frozen=True)
