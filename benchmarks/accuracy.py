@@ -8,15 +8,13 @@ under a minute are the mean of three seeds. A case with several targets scores t
 
 import argparse
 import json
-import os
 import subprocess
-import sys
 import tempfile
-import time
 from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
+from processes import RECURRA, measured
 
 from recurra.data.reading import read_table
 from recurra.data.values import as_labels, as_text
@@ -67,23 +65,14 @@ def find(sets, case, split):
 
 def run_recurra(sets, case, seed):
     """Scores of the model, its network and its linear part; then seconds, peak GB and the folder's MB."""
-    command = [sys.executable, "-m", "recurra"]
     with tempfile.TemporaryDirectory() as model:
         options = [*case.options.split(), *(f"--target={name}" for name in case.targets), f"--seed={seed}", "--quiet"]
-        started = time.perf_counter()
-        training = subprocess.Popen(
-            [*command, "train", "classify", find(sets, case, "train"), "--out", model, *options],
-            stdout=subprocess.DEVNULL,
-        )
-        _, status, usage = os.wait4(training.pid, 0)
-        seconds = time.perf_counter() - started
-        if status:
-            sys.exit(f"Training on {case.folder} failed.")
+        seconds, peak = measured(*RECURRA, "train", "classify", find(sets, case, "train"), "--out", model, *options)
         megabytes = sum(file.stat().st_size for file in Path(model).iterdir()) / 1e6
-        scored = subprocess.check_output([*command, "evaluate", model, find(sets, case, "test"), "--json"])
+        scored = subprocess.check_output([*RECURRA, "evaluate", model, find(sets, case, "test"), "--json"])
     reports = json.loads(scored)["targets"].values()
     parts = [[part[case.metric] for part in (r["metrics"], r["network"], r["baselines"]["linear"])] for r in reports]
-    return [*100 * np.mean(parts, axis=0), seconds, usage.ru_maxrss / 1e6, megabytes]
+    return [*100 * np.mean(parts, axis=0), seconds, peak / 1024, megabytes]
 
 
 def run_peers(sets, case, only):

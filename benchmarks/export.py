@@ -9,9 +9,6 @@ Those are trained briefly. To measure another model of the same set, put it ther
 
 import argparse
 import itertools
-import os
-import subprocess
-import sys
 import tempfile
 import time
 from contextlib import chdir
@@ -20,12 +17,12 @@ from pathlib import Path
 
 import numpy as np
 import polars as pl
+from processes import RECURRA, measured
 
 import recurra
 
 SENTENCE = "생각보다 나쁘지 않았다"
 SHORT = 12  # characters
-COMMAND = [sys.executable, "-m", "recurra"]
 
 
 @dataclass(frozen=True)
@@ -98,18 +95,10 @@ def latency(sets, paths):
         print(f"{name}: median {median:.2f} ms, 99th percentile {slow:.2f} ms")
 
 
-def measured(*command):
-    """A new process's seconds, and its peak memory in MB."""
-    start = time.perf_counter()
-    _, status, usage = os.wait4(subprocess.Popen(command, stdout=subprocess.DEVNULL).pid, 0)
-    assert status == 0
-    return time.perf_counter() - start, usage.ru_maxrss / 1024
-
-
 def cold(paths):
     """From the start of `recurra predict --text` to its exit, with the files in the system's cache."""
     for name, path in paths.items():
-        runs = [measured(*COMMAND, "predict", path, "--text", SENTENCE) for _ in range(6)]
+        runs = [measured(*RECURRA, "predict", path, "--text", SENTENCE) for _ in range(6)]
         seconds, peak = np.median(runs[1:], axis=0)
         print(f"{name}: median {seconds:.2f} s, {peak:.0f} MB")
 
@@ -123,7 +112,7 @@ def memory(sets, paths, most):
         for (name, path), rows in itertools.product(paths.items(), (most // 20, most)):
             with data.open("wb") as file:
                 file.writelines([header + b"\n", *[lines] * (rows // len(short))])
-            seconds, peak = measured(*COMMAND, "predict", path, data, "--out", out)
+            seconds, peak = measured(*RECURRA, "predict", path, data, "--out", out)
             with out.open("rb") as file:
                 count = sum(1 for _ in file) - 1
             print(f"{name}, {count:,} rows: {seconds:.0f} s, {count / seconds:,.0f} a second, peak {peak:.0f} MB")

@@ -8,13 +8,11 @@ whole command, imports included.
 
 import argparse
 import itertools
-import subprocess
-import sys
 import tempfile
-import time
 from pathlib import Path
 
 import numpy as np
+from processes import RECURRA, measured
 
 import recurra
 from recurra.data.reading import read_table
@@ -43,24 +41,18 @@ def report(test, folder):
     with tempfile.TemporaryDirectory() as scratch:
         page = Path(scratch, "report.html")
         for data in ([], [test]):
-            seconds = _run("report", folder, *data, "--out", page)
+            seconds = measured(*RECURRA, "report", folder, *data, "--out", page)[0]
             print(f"report {'on' if data else 'without'} test.tsv: {seconds:.1f} s, {page.stat().st_size / 1e6:.2f} MB")
 
 
 def recall(test, folder):
-    print(f"memory-test: {_run('memory-test', '--quiet'):.1f} s")
+    print(f"memory-test: {measured(*RECURRA, 'memory-test')[0]:.1f} s")
 
 
 def _less(text, parts):
     for part in sorted(parts, key=lambda part: -part.start):
         text = without(text, (part.start, part.end))
     return text
-
-
-def _run(*arguments):
-    started = time.perf_counter()
-    subprocess.run([sys.executable, "-m", "recurra", *arguments], check=True)
-    return time.perf_counter() - started
 
 
 CASES = {"deletion": deletion, "report": report, "recall": recall}

@@ -1,5 +1,7 @@
 """The `recurra` command: it parses, calls the API and prints."""
 
+import atexit
+import gc
 import io
 import os
 import sys
@@ -18,6 +20,7 @@ _SECONDS_FOR_THE_FIRST_RANK = 10
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
+    _spare_the_collector()
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="backslashreplace")  # a terminal that cannot show a label is no reason to fail
@@ -38,3 +41,10 @@ def main(arguments: Sequence[str] | None = None) -> None:
     except BrokenPipeError:
         # The reader, such as `head`, has seen enough. Python would otherwise complain again as it exits.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+
+
+def _spare_the_collector() -> None:
+    """torch and Numba make half a million objects that never die. Searching them again and again, and once more at the
+    exit, takes a third of a prediction's time."""
+    gc.set_threshold(100_000)
+    atexit.register(gc.freeze)

@@ -1,6 +1,5 @@
 """The commands that look inside a model: `inspect`, `compare`, `memory-test` and `report`."""
 
-import gc
 import json as json_format
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -188,9 +187,7 @@ def report(
 ) -> None:
     """Write one offline HTML page about a model: its scores, its errors on DATA, and a look inside."""
     texts, title = [decoded(entry) for entry in text or ()], model.resolve().name
-    loaded = api.load(model)
-    gc.freeze()  # drawing makes many objects, and each collection would walk all of torch's
-    written = loaded.report([Path(name) for name in data] or None, out, texts=texts, title=title, **options)
+    written = api.load(model).report([Path(name) for name in data] or None, out, texts=texts, title=title, **options)
     note(f"Wrote {written}")
 
 
