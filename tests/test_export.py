@@ -21,7 +21,7 @@ import safetensors.numpy
 from polars.testing import assert_frame_equal
 
 import recurra
-from recurra import ModelError, SettingsError, api, folder
+from recurra import ModelError, SettingsError, api, folder, limits
 from recurra.cli import main
 from recurra.engines.onnx_runtime import OnnxEngine, runtime
 from recurra.exporting.checking import largest_difference
@@ -235,6 +235,45 @@ def test_a_damaged_graph_is_named(copy, damage):
     damage(copy / "forward.onnx")
     with pytest.raises(ModelError, match=r"forward\.onnx is damaged"):
         recurra.load(copy)
+
+
+def forge(path, change):
+    contents = folder.read(path)
+    model = onnx.load_from_string(contents.graphs["forward"])
+    change(model)
+    with folder.claim(path, overwrite=True, export=True) as writer:
+        writer.save(replace(contents, graphs={"forward": model.SerializeToString()}))
+
+
+@pytest.mark.parametrize(
+    ("node", "name"),
+    [
+        (onnx.helper.make_node("PyOp", [], ["x"], domain="ai.onnx.contrib"), "ai.onnx.contrib.PyOp"),
+        (onnx.helper.make_node("Loop", [], ["x"], body=onnx.helper.make_graph([], "body", [], [])), "Loop"),
+    ],
+)
+def test_a_graph_may_hold_only_plain_arithmetic(copy, node, name):
+    forge(copy, lambda model: model.graph.node.append(node))
+    with pytest.raises(ModelError, match=f"forward.onnx is damaged .it uses the operator '{name}'"):
+        recurra.load(copy)
+
+
+def test_a_graph_cannot_take_any_memory_that_it_likes(copy):
+    def change(model):
+        [output] = [node for node in model.graph.node if "output.network" in node.output]
+        output.output[0] = "honest"
+        model.graph.node.extend(
+            [
+                onnx.helper.make_node("Constant", [], ["size"], value_ints=[limits.GRAPH_MEMORY_BYTES // 4 + 1]),
+                onnx.helper.make_node("ConstantOfShape", ["size"], ["vast"]),
+                onnx.helper.make_node("ReduceSum", ["vast"], ["zero"]),
+                onnx.helper.make_node("Add", ["honest", "zero"], ["output.network"]),
+            ]
+        )
+
+    forge(copy, change)
+    with pytest.raises(ModelError, match="Available memory"):
+        recurra.load(copy).predict(["good"])
 
 
 @pytest.mark.parametrize("as_node", [False, True])

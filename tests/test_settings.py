@@ -23,7 +23,9 @@ def test_given_options_win_over_the_config_file(tmp_path):
         ({"epochs": 1.5}, "whole number"),
         ({"epochs": True}, "whole number"),
         ({"dropout": 1}, "from 0 to 0.99"),
-        ({"time_limit": float("nan")}, "at least"),
+        ({"time_limit": float("nan")}, "from 0.1 to"),
+        ({"hidden_size": 10**7}, "from 1 to 8,192"),
+        ({"learning_rate": 10**400}, "from 1e-12 to"),
         ({"overwrite": "no"}, "true or false"),
     ],
 )

@@ -1,7 +1,10 @@
 """The sizes and choices that a network is built from. A model folder stores them."""
 
 from dataclasses import dataclass
+from typing import Any
 
+from recurra import limits
+from recurra.errors import SettingsError
 from recurra.settings import Cell, Merge, Pooling
 from recurra.stored import stored
 
@@ -39,6 +42,17 @@ class Architecture:
     linear_width: int
     output_width: int
 
+    def __post_init__(self) -> None:
+        stacks, directions = self.texts + len(self.frames), 1 + self.bidirectional
+        if stacks > limits.SEQUENCE_COLUMNS:
+            raise SettingsError(
+                f"{stacks:,} columns hold text or sound, and the limit is {limits.SEQUENCE_COLUMNS}. "
+                "Choose some with --input."
+            )
+        steps = (self.max_length or 1) if self.pooling == "flatten" else 1
+        head = stacks * steps * directions * self.hidden_size * self.output_width
+        check_weights(self, stacks * directions, self.table_size * self.embedding_size + head, self.bidirectional)
+
     @property
     def name(self) -> str:
         """As in "2 x BiGRU 64"."""
@@ -66,6 +80,9 @@ class AheadArchitecture:
     echoes: int  # how many earlier seasons the forecast can copy from
     horizon: int
     targets: int
+
+    def __post_init__(self) -> None:
+        check_weights(self, 2, (self.past_width + self.future_width) * self.embedding_size)
 
     @property
     def name(self) -> str:
@@ -106,6 +123,10 @@ class DecoderArchitecture:
     vocabulary: int
     encoder: TextEncoderLayout | ImageEncoderLayout | None
 
+    def __post_init__(self) -> None:
+        stacks = 2 + self.encoder.bidirectional if isinstance(self.encoder, TextEncoderLayout) else 1
+        check_weights(self, stacks, self.vocabulary * self.embedding_size)
+
     @property
     def name(self) -> str:
         """As in "2 x BiGRU 256 encoder, 2 x GRU 256 decoder with attention"."""
@@ -122,3 +143,14 @@ class DecoderArchitecture:
 def stack_name(cell: Cell, hidden_size: int, layers: int, bidirectional: bool) -> str:
     layer = f"{'Bi' * bidirectional}{cell.upper()} {hidden_size}"
     return layer if layers == 1 else f"{layers} x {layer}"
+
+
+def check_weights(sizes: Any, stacks: int, others: int, bidirectional: bool = False) -> None:
+    """Refuse a network before it is built, by its `stacks` of one direction and the `others` of its large weights."""
+    gates, hidden = {"rnn": 1, "gru": 3, "lstm": 4}[sizes.cell], sizes.hidden_size
+    inputs = sizes.embedding_size + (sizes.layers - 1) * (1 + bidirectional) * hidden
+    if (count := stacks * gates * hidden * (inputs + sizes.layers * hidden) + others) > limits.WEIGHTS:
+        raise SettingsError(
+            f"The network would have {count // 10**6:,} million weights, and the limit is {limits.WEIGHTS // 10**6} "
+            "million. Lower --hidden-size, --layers or --embedding-size."
+        )

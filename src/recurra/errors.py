@@ -1,6 +1,9 @@
 """Errors that a user can mend. The command line prints their message and exits with status 2."""
 
 import importlib
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
 from types import ModuleType
 
 
@@ -27,4 +30,18 @@ def import_extra(module: str, extra: str, purpose: str) -> ModuleType:
     except ImportError as error:
         raise RecurraError(
             f"{purpose} needs the {module} package. In Recurra's folder, run: pip install '.[{extra}]'"
+        ) from error
+
+
+@contextmanager
+def within_memory() -> Iterator[None]:
+    """What is within the limits may still be too much for this machine. torch says so with a RuntimeError."""
+    try:
+        yield
+    except (MemoryError, RuntimeError) as error:
+        if isinstance(error, RuntimeError) and not re.search("allocate memory|out of memory|bad_alloc", str(error)):
+            raise
+        raise RecurraError(
+            "This needs more memory than is free. Lower the sizes that you set, such as --hidden-size or --batch-size, "
+            "or give fewer or shorter rows."
         ) from error

@@ -7,6 +7,7 @@ files into place. A reader prefers `.committed`, so after a crash at any moment 
 import json
 import os
 import shutil
+import stat
 import zlib
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
@@ -18,6 +19,7 @@ import filelock
 import numpy as np
 import safetensors.numpy
 
+from recurra import limits
 from recurra.errors import ModelError
 from recurra.notes import note
 
@@ -81,7 +83,9 @@ class Writer:
         checksums |= {CONFIG: _checksum(contents.config), _RUN: self._fingerprint if finished else None}
         kind = _EXPORTED if contents.graphs else _TRAINED
         config = {"format": kind, "format_version": FORMAT_VERSION, "checksums": checksums, **contents.config}
-        files[CONFIG] = json.dumps(config, ensure_ascii=False, indent=1).encode()
+        files[CONFIG] = json.dumps(config, ensure_ascii=False).encode()
+        if len(files[CONFIG]) < limits.MEGABYTE:  # a larger one is mostly long lists, which nobody reads
+            files[CONFIG] = json.dumps(config, ensure_ascii=False, indent=1).encode()
         if not finished:
             self.mark_interrupted()
         with _writing_to(self.path):
@@ -134,6 +138,9 @@ def claim(path: Path, *, overwrite: bool = False, resume: bool = False, export: 
             raise ModelError(f"{path} is a file. Set --out to a new folder.")
         if path.exists() and not _format(path) and {entry.name for entry in path.iterdir()} - _NOT_CONTENT:
             raise ModelError(f"{path} holds files that are not a Recurra model. Set --out to a new or empty folder.")
+        for entry in (path / _LOCK, path / _COMMITTED, path / _RESUME, *(path / _RESUME).glob("*")):
+            if entry.is_symlink():
+                raise ModelError(f"{entry} is a link, which Recurra never makes. Remove it, or choose another --out.")
         created = not path.exists()
         path.mkdir(parents=True, exist_ok=True)
         lock = filelock.FileLock(path / _LOCK)
@@ -177,7 +184,7 @@ def read(path: Path) -> Contents:
         raise ModelError(f"{path} is not a Recurra model: it has no {CONFIG}. Give the folder that training wrote.")
     with reading(path, CONFIG):
         config = json.loads(_read_file(path, CONFIG))
-        if config.get("format") not in (_TRAINED, _EXPORTED):
+        if not isinstance(config, dict) or config.get("format") not in (_TRAINED, _EXPORTED):
             raise ModelError(f"{path} is not a Recurra model: its {CONFIG} was written by something else.")
         if config["format_version"] > FORMAT_VERSION:
             raise ModelError(
@@ -192,9 +199,11 @@ def read(path: Path) -> Contents:
         with reading(path, name):
             content = _read_file(path, name)
             _verify(zlib.crc32(content), checksums[name])
-            loaded[name] = safetensors.numpy.load(content) if name in (WEIGHTS, FEATURES) else content
+            loaded[name] = _arrays(content, name) if name in (WEIGHTS, FEATURES) else content
     with reading(path, HISTORY):
         history = [json.loads(line) for line in _read_file(path, HISTORY).splitlines()]
+        if not all(isinstance(value, int | float | None) for epoch in history for value in epoch.values()):
+            raise ValueError("it holds something other than numbers")
     graphs = {name: loaded[file] for name, file in GRAPHS.items() if file in loaded}
     return Contents(config, loaded[WEIGHTS], loaded[FEATURES], history, graphs)
 
@@ -211,9 +220,13 @@ def reading(path: Path, name: str) -> Iterator[None]:
         TypeError,
         AttributeError,
         RuntimeError,
+        ArithmeticError,
+        MemoryError,
         safetensors.SafetensorError,
     ) as e:
-        cause = e.strerror if isinstance(e, OSError) else f"{type(e).__name__}: {' '.join(str(e).split())[:200]}"
+        cause = e.strerror if isinstance(e, OSError) else " ".join(str(e).split())[:200]
+        if not isinstance(e, OSError | ValueError):
+            cause = f"{type(e).__name__}: {cause}"
         raise ModelError(f"{path / name} is damaged ({cause}). Copy the model folder again, or train again.") from e
 
 
@@ -253,7 +266,21 @@ def _read_file(path: Path, name: str) -> bytes:
     file = _locate(path, name)
     if not file.resolve().is_relative_to(path.resolve()):
         raise ValueError("it links to a file outside the folder")
+    found, most = file.stat(), limits.ARRAY_BYTES if name in (WEIGHTS, FEATURES) else limits.CONFIG_BYTES
+    if not stat.S_ISREG(found.st_mode):  # a pipe or a device may never end
+        raise ValueError("it is not a plain file")
+    if found.st_size > most:
+        raise ValueError(f"it is larger than {most // 10**6:,} MB, the limit")
     return file.read_bytes()
+
+
+def _arrays(content: bytes, file: str) -> dict[str, np.ndarray]:
+    arrays = safetensors.numpy.load(content)
+    for name, array in arrays.items():
+        # An array with no values takes no bytes, whatever size it claims.
+        if max(array.shape, default=0) > max(array.size, limits.WIDTH) or (file == WEIGHTS and array.dtype.kind != "f"):
+            raise ValueError(f"{name} is an array of {array.dtype} with the shape {list(array.shape)}")
+    return arrays
 
 
 def _format(path: Path) -> str | None:
@@ -261,7 +288,7 @@ def _format(path: Path) -> str | None:
     try:
         found = json.loads(_read_file(path, CONFIG))["format"]
         return found if found in (_TRAINED, _EXPORTED) else None
-    except (OSError, ValueError, LookupError, TypeError):
+    except (OSError, ValueError, LookupError, TypeError, RuntimeError):
         if not all(_locate(path, name).exists() for name in (WEIGHTS, FEATURES, HISTORY)):
             return None
         return _EXPORTED if _locate(path, GRAPHS["forward"]).exists() else _TRAINED

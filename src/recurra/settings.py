@@ -2,7 +2,6 @@
 
 import difflib
 import keyword
-import math
 import os
 import tomllib
 import types
@@ -12,6 +11,7 @@ from numbers import Integral, Real
 from pathlib import Path
 from typing import Any, Literal, Self, Union, get_args, get_origin
 
+from recurra import limits
 from recurra.errors import SettingsError
 
 Cell = Literal["rnn", "lstm", "gru"]
@@ -28,16 +28,13 @@ _TRAIN, _ALL, _TRAINED = ("train",), ("train", "predict", "evaluate"), ("predict
 _GENERATE, _SEEDED = ("generate",), ("train", "generate")
 
 
-def _option(
-    group: str, text: str, commands: tuple[str, ...] = _TRAIN, *, least: float | None = None, most: float | None = None
-) -> Any:
-    metadata = {"group": group, "help": text, "commands": commands, "least": least, "most": most}
-    return field(default=None, metadata=metadata)
+def _option(group: str, text: str, commands: tuple[str, ...] = _TRAIN) -> Any:
+    return field(default=None, metadata={"group": group, "help": text, "commands": commands})
 
 
 @dataclass(frozen=True, kw_only=True)
 class Settings:
-    """What the user asked for. An option left at `None` is chosen from the data."""
+    """What the user asked for. An option left at `None` is chosen from the data. `limits` has the numbers' ranges."""
 
     target: list[str] | None = _option("Columns", "Column to predict; repeat for several. Default: label.")
     input: list[str] | None = _option("Columns", "Column to read; repeat for several. Default: every usable one.")
@@ -60,36 +57,34 @@ class Settings:
     overwrite: bool | None = _option("Run", "Replace the model that is already in --out.")
     resume: bool | None = _option("Run", "Continue an interrupted run in --out.")
     init_from: Path | None = _option("Run", "Start from this model's tokenizer, network and weights.")
-    seed: int | None = _option(
-        "Run", "Seed of every random choice. Training's default: 0.", _SEEDED, least=0, most=2**32
-    )
+    seed: int | None = _option("Run", "Seed of every random choice. Training's default: 0.", _SEEDED)
     device: str | None = _option("Run", "A PyTorch device, such as cpu or cuda. Default: auto.")
-    threads: int | None = _option("Run", "Processor threads. Default: PyTorch's.", least=1, most=1024)
+    threads: int | None = _option("Run", "Processor threads. Default: PyTorch's.")
     precision: Precision | None = _option("Run", "Arithmetic while training.")
     quiet: bool | None = _option("Run", "Print no notes and no progress.")
 
-    time_limit: float | None = _option("Training", "Seconds for the whole run, less the one-time compile.", least=0.1)
-    epochs: int | None = _option("Training", "Most passes over the training rows.", least=1)
-    patience: int | None = _option("Training", "Epochs without gain before an early stop; 0 never stops.", least=0)
-    batch_size: int | None = _option("Training", "Rows in a step.", least=1)
-    learning_rate: float | None = _option("Training", "Peak learning rate.", least=1e-12)
-    dropout: float | None = _option("Training", "Dropout on inputs and pooled features.", least=0, most=0.99)
-    recurrent_dropout: float | None = _option("Training", "Dropout on the recurrent state.", least=0, most=0.99)
-    clip: float | None = _option("Training", "Largest gradient norm; 0 turns clipping off.", least=0)
+    time_limit: float | None = _option("Training", "Seconds for the whole run, less the one-time compile.")
+    epochs: int | None = _option("Training", "Most passes over the training rows.")
+    patience: int | None = _option("Training", "Epochs without gain before an early stop; 0 never stops.")
+    batch_size: int | None = _option("Training", "Rows in a step.")
+    learning_rate: float | None = _option("Training", "Peak learning rate.")
+    dropout: float | None = _option("Training", "Dropout on inputs and pooled features.")
+    recurrent_dropout: float | None = _option("Training", "Dropout on the recurrent state.")
+    clip: float | None = _option("Training", "Largest gradient norm; 0 turns clipping off.")
     refit: bool | None = _option("Training", "After validation, train again on all rows. Default: on small data.")
 
     recipe: Literal["default", "plain"] | None = _option("Network", "plain is the textbook model, with no extras.")
     cell: Cell | None = _option("Network", "The recurrent cell.")
-    hidden_size: int | None = _option("Network", "Width of the recurrent state.", least=1, most=8192)
-    layers: int | None = _option("Network", "Number of stacked recurrent layers.", least=1, most=32)
-    embedding_size: int | None = _option("Network", "Width of a step's input vector.", least=1, most=8192)
+    hidden_size: int | None = _option("Network", "Width of the recurrent state.")
+    layers: int | None = _option("Network", "Number of stacked recurrent layers.")
+    embedding_size: int | None = _option("Network", "Width of a step's input vector.")
     bidirectional: bool | None = _option("Network", "Read each sequence in both directions.")
     merge: Merge | None = _option("Network", "How the two directions are joined. Default: concat.")
     pooling: Pooling | None = _option("Network", "How a sequence's steps become one vector.")
-    max_length: int | None = _option("Network", "Cut longer sequences, or leave out longer pairs.", least=1)
+    max_length: int | None = _option("Network", "Cut longer sequences, or leave out longer pairs.")
 
     tokens: Tokens | None = _option("Text", "What a step of text is.")
-    vocab_size: int | None = _option("Text", "Most tokens in the vocabulary.", least=2, most=2_000_000)
+    vocab_size: int | None = _option("Text", "Most tokens in the vocabulary.")
     tokenizer: Path | None = _option("Text", "Your own SentencePiece model.")
     vectors: str | None = _option("Text", "A GloVe, word2vec or fastText text file, or a Hugging Face model name.")
     freeze_embeddings: bool | None = _option("Text", "Keep the vectors of --vectors or --init-from as they are.")
@@ -97,33 +92,33 @@ class Settings:
     blend: bool | None = _option("Prediction", "Blend the network with a linear model. Default: on.")
     metric: Metric | None = _option("Prediction", "The score that picks the best epoch and the decision rule.")
     positive: str | None = _option("Prediction", "Of two classes, the one that --threshold and precision are about.")
-    threshold: float | None = _option("Prediction", "Probability from which a label counts.", _ALL, least=0, most=1)
+    threshold: float | None = _option("Prediction", "Probability from which a label counts.", _ALL)
     all_probs: bool | None = _option("Prediction", "Add every class's probability.", ("predict",))
 
-    ahead: int | None = _option("Series", "tag: warn this many steps early.", least=0, most=100_000)
-    horizon: int | None = _option("Series", "forecast: how many steps to predict.", _ALL, least=1, most=10_000)
-    lookback: int | None = _option("Series", "forecast: how many past steps to read.", least=1, most=100_000)
-    season: int | None = _option("Series", "forecast: steps in a season; 1 for none.", least=1, most=100_000)
+    ahead: int | None = _option("Series", "tag: warn this many steps early.")
+    horizon: int | None = _option("Series", "forecast: how many steps to predict.", _ALL)
+    lookback: int | None = _option("Series", "forecast: how many past steps to read.")
+    season: int | None = _option("Series", "forecast: steps in a season; 1 for none.")
     known: list[str] | None = _option("Series", "forecast: a column whose future is known; repeat for several.")
     from_: str | None = _option("Series", "forecast: the first time that the backtest predicts.", ("evaluate",))
-    stride: int | None = _option("Series", "forecast: steps between the backtest's origins.", ("evaluate",), least=1)
+    stride: int | None = _option("Series", "forecast: steps between the backtest's origins.", ("evaluate",))
     plot: Path | None = _option("Series", "forecast: draw history, forecast and band in this file.", _TRAINED)
 
     sequence: Literal["line", "document"] | None = _option("Generation", "language: what the state is carried over.")
-    window: int | None = _option("Generation", "language, tag: steps a gradient flows back.", least=1, most=100_000)
+    window: int | None = _option("Generation", "language, tag: steps a gradient flows back.")
     attention: bool | None = _option("Generation", "Let the decoder look back at the input. Default: on.")
     image_encoder: str | None = _option("Generation", "caption: a frozen timm model, such as timm/resnet18.a1_in1k.")
-    beam: int | None = _option("Generation", "Width of the search; 1 is greedy. Default: 5.", _ALL, least=1, most=64)
+    beam: int | None = _option("Generation", "Width of the search; 1 is greedy. Default: 5.", _ALL)
     length_penalty: float | None = _option(
-        "Generation", "A score is divided by the length to this power. Default: 1.", _ALL, least=0, most=4
+        "Generation", "A score is divided by the length to this power. Default: 1.", _ALL
     )
-    n_best: int | None = _option("Generation", "List this many outputs a row.", ("predict",), least=1, most=64)
+    n_best: int | None = _option("Generation", "List this many outputs a row.", ("predict",))
     prompt: str | None = _option("Generation", "The text to go on from.", _GENERATE)
-    length: int | None = _option("Generation", "How many tokens to write.", _GENERATE, least=1, most=10_000_000)
-    temperature: float | None = _option("Generation", "Lower is safer; 0 is greedy. Default: 1.", _GENERATE, least=0)
-    top_k: int | None = _option("Generation", "Draw among this many likeliest tokens.", _GENERATE, least=1)
+    length: int | None = _option("Generation", "How many tokens to write.", _GENERATE)
+    temperature: float | None = _option("Generation", "Lower is safer; 0 is greedy. Default: 1.", _GENERATE)
+    top_k: int | None = _option("Generation", "Draw among this many likeliest tokens.", _GENERATE)
     top_p: float | None = _option(
-        "Generation", "Draw among the likeliest tokens that reach this probability.", _GENERATE, least=0, most=1
+        "Generation", "Draw among the likeliest tokens that reach this probability.", _GENERATE
     )
 
     @classmethod
@@ -146,7 +141,6 @@ class Settings:
                 place = "training" if command == "train" else f"`{command}` with a trained model"
                 raise SettingsError(f"{flag(name)} does not apply to {place}. Leave it out.")
             checked[name] = _convert(name, value, declared[name].type)
-            _check_range(name, checked[name], declared[name].metadata["least"], declared[name].metadata["most"])
         return cls(**checked)
 
     def given(self) -> dict[str, Any]:
@@ -180,7 +174,7 @@ def flag(name: str) -> str:
 def _read_config(path: Path) -> dict[str, Any]:
     try:
         options = tomllib.loads(path.read_text(encoding="utf-8-sig"))
-    except (OSError, ValueError) as error:
+    except (OSError, ValueError, RecursionError) as error:
         raise SettingsError(f"Cannot read --config {path}: {error}. It must be a UTF-8 TOML file.") from error
     return {name.replace("-", "_"): value for name, value in options.items()}
 
@@ -210,10 +204,13 @@ def _convert(name: str, value: Any, annotation: Any) -> Any:
     kind, description = accepted[wanted]
     if not isinstance(value, kind) or (isinstance(value, bool) and wanted is not bool):
         raise SettingsError(f"{flag(name)} must be {description}. Got {value!r:.60}.")
+    if wanted in (int, float):
+        _check_range(name, value)
     return Path(value).expanduser() if wanted is Path else wanted(value)
 
 
-def _check_range(name: str, value: Any, least: float | None, most: float | None) -> None:
-    if least is not None and not (math.isfinite(value) and least <= value <= (most or math.inf)):
-        bounds = f"at least {least:g}" if most is None else f"from {least:g} to {most:,}"
-        raise SettingsError(f"{flag(name)} must be {bounds}. Got {value}.")
+def _check_range(name: str, value: Any) -> None:
+    least, most = limits.OPTIONS[name]
+    if not least <= value <= most:
+        bounds = f"at least {least:g}" if value < least and most > 1 else f"from {least:g} to {most:,}"
+        raise SettingsError(f"{flag(name)} must be {bounds}. Got {value!s:.60}.")

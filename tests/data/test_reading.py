@@ -16,7 +16,7 @@ import polars as pl
 import pytest
 import xlsxwriter
 
-from recurra.data import files
+from recurra import limits
 from recurra.data.reading import ReadOptions, read_chunks, read_table
 from recurra.data.values import as_labels, as_numbers, as_text, as_times
 from recurra.errors import DataError
@@ -318,13 +318,13 @@ def test_unusable_files_are_refused_by_name(save, name):
 
 @pytest.mark.parametrize("pack", [gzip.compress, lambda content: zipped({"a.csv": content})])
 def test_a_file_that_unpacks_past_the_limit_is_refused(save, monkeypatch, pack):
-    monkeypatch.setattr(files, "MAX_UNPACKED_BYTES", 1_000_000)
+    monkeypatch.setattr(limits, "UNPACKED_BYTES", 1_000_000)
     with pytest.raises(DataError, match="unpacks to more than 1 MB"):
         read_table(save("a", pack(b"a,b\n" * 500_000)))
 
 
 def test_an_endless_line_is_refused(save, monkeypatch):
-    monkeypatch.setattr(files, "MAX_LINE_BYTES", 2_000_000)
+    monkeypatch.setattr(limits, "LINE_BYTES", 2_000_000)
     with pytest.raises(DataError, match="has a line of more than 2 MB"):
         read_table(save("a.csv", "a," * 2_000_000))
 

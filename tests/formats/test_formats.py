@@ -8,12 +8,9 @@ import pytest
 
 import recurra
 from recurra.folder import FORMAT_VERSION
+from recurra.tasks.presets import PRESETS
 
 FOLDERS = sorted(path.parent for path in Path(__file__).parent.glob("*/*/config.json"))
-
-
-def test_the_current_format_has_folders():
-    assert str(FORMAT_VERSION) in {folder.parent.name for folder in FOLDERS}
 
 
 @pytest.mark.parametrize("folder", FOLDERS, ids=lambda folder: f"{folder.parent.name}-{folder.name}")
@@ -25,3 +22,8 @@ def test_a_stored_model_predicts_as_it_did(folder, monkeypatch):
         np.testing.assert_allclose(np.hstack(predicted[name].to_list()), np.hstack(values), rtol=1e-4, atol=1e-4)
     for name, values in expected["labels"].items():
         assert predicted[name].to_list() == values
+
+
+def test_every_task_has_a_folder_in_the_current_format():
+    current = [folder for folder in FOLDERS if folder.parent.name == str(FORMAT_VERSION)]
+    assert {json.loads((folder / "config.json").read_bytes())["task"] for folder in current} == set(PRESETS)

@@ -2,6 +2,7 @@
 
 import re
 import zipfile
+import zlib
 from collections.abc import Iterator, Sequence
 from typing import IO, Any
 
@@ -10,7 +11,7 @@ import polars as pl
 
 from recurra.data.files import File
 from recurra.data.records import from_columns, from_pandas, to_series
-from recurra.data.table import Origin, Table, find_name, listing, quote
+from recurra.data.table import Origin, Table, check_columns, find_name, listing, quote
 from recurra.errors import DataError
 from recurra.notes import note
 
@@ -27,6 +28,7 @@ def from_arrays(inputs: Any, targets: Any, source: str) -> pl.DataFrame:
     if hasattr(targets, "columns"):
         labels = [(name, targets[name]) for name in targets.columns]
     elif isinstance(targets, np.ndarray) and targets.ndim == 2:
+        check_columns(source, targets.shape[1])
         names = ["label"] if targets.shape[1] == 1 else [f"label_{index}" for index in range(targets.shape[1])]
         labels = list(zip(names, targets.T, strict=True))
     else:
@@ -55,6 +57,7 @@ def _inputs(inputs: Any, source: str) -> pl.DataFrame:
                 f"{source} row {number} has {cases[-1].shape[1]} channels and row 1 has {cases[0].shape[1]}. {_SHAPES}"
             )
     longest, channels = max(map(len, cases)), cases[0].shape[1]
+    check_columns(source, channels)
     if channels > longest:
         note(f"{source}: read as {longest} steps of {channels} channels. If it is the other way round, transpose it.")
     return _channels(cases)
@@ -75,12 +78,14 @@ def read_numpy(file: File) -> Iterator[Table]:
     try:
         loaded = np.load(file.stream, allow_pickle=False)
         arrays = {"X": loaded} if isinstance(loaded, np.ndarray) else dict(loaded)
-    except (ValueError, EOFError, OSError, MemoryError, zipfile.BadZipFile) as error:
+    except (ValueError, EOFError, OSError, MemoryError, zipfile.BadZipFile, zlib.error) as error:
         raise DataError(
             f"{file.name} is damaged, or holds pickled objects, which could run code and are not loaded. "
             "Save plain arrays; pad sequences of unequal length with NaN."
         ) from error
     names = list(arrays)
+    if not all(isinstance(array, np.ndarray) and array.size for array in arrays.values()):
+        raise DataError(f"{file.name} holds an array with no values. {_SHAPES}")
     target = next(filter(None, (find_name(name, names) for name in ("y", "label", "labels", "y_train", "arr_1"))), None)
     if len(names) == 2 and target is None:
         target = next((name for name in names if name.lower().startswith("y")), None)
@@ -129,6 +134,7 @@ def read_ts(file: File, text: IO[str]) -> Iterator[Table]:
 
 
 def _ts_case(fields: list[str], place: str) -> np.ndarray:
+    check_columns(place, len(fields))
     channels = [field.replace("?", "nan").strip(", \t").split(",") if field.strip() else [] for field in fields]
     case = np.full((max(map(len, channels)), len(channels)), np.nan)
     for index, values in enumerate(channels):

@@ -11,7 +11,7 @@ import polars as pl
 
 from recurra.data.files import File
 from recurra.data.options import ReadOptions
-from recurra.data.table import BATCH_ROWS, Origin, Table, find_name, name_key, quote
+from recurra.data.table import BATCH_ROWS, Origin, Table, check_columns, find_name, name_key, quote
 from recurra.data.text import split_into_lists
 from recurra.errors import DataError
 
@@ -137,6 +137,7 @@ def read_conll(file: File, text: IO[str], dialect: Dialect, options: ReadOptions
 
 
 def _names(file: File, dialect: Dialect, given: Iterable[str] | None) -> list[str]:
+    check_columns(file.name, dialect.width)
     if given is not None:
         names = list(given)
         if not len(names) == len(set(names)) == dialect.width:

@@ -15,7 +15,8 @@ from typing import IO, TYPE_CHECKING
 
 import polars as pl
 
-from recurra.data.files import MAX_CELL_BYTES, File
+from recurra import limits
+from recurra.data.files import File
 from recurra.data.header import SAMPLE_ROWS, Header, Row, filled, find_header, matches
 from recurra.data.options import ReadOptions
 from recurra.data.table import BATCH_ROWS, Origin, Table, quote
@@ -91,7 +92,7 @@ class _Layout:
 
 
 def read_delimited(file: File, text: IO[str], options: ReadOptions) -> Iterator[Table]:
-    csv.field_size_limit(max(csv.field_size_limit(), MAX_CELL_BYTES))
+    csv.field_size_limit(max(csv.field_size_limit(), limits.CELL_BYTES))
     lines = _first_lines(text)
     try:
         layout = _choose_layout(lines, file, options)
@@ -279,7 +280,7 @@ def _ragged(origin: Origin, line: int, row: Row, width: int) -> DataError:
 def _unreadable(place: str, error: csv.Error) -> DataError:
     if "field limit" in str(error):
         return DataError(
-            f"{place} has a cell of more than {MAX_CELL_BYTES // 10**6} MB, which is the limit. "
+            f"{place} has a cell of more than {limits.CELL_BYTES // 10**6} MB, which is the limit. "
             "Shorten it, or look for a quotation mark that is never closed."
         )
     return DataError(

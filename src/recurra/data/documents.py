@@ -11,7 +11,9 @@ from typing import IO
 import numpy as np
 import polars as pl
 
-from recurra.data.files import MAX_CELL_BYTES, File, is_hidden, natural_order, open_file, open_text
+from recurra import limits
+from recurra.data.encodings import open_text
+from recurra.data.files import File, is_hidden, natural_order, open_file
 from recurra.data.table import BATCH_ROWS, Origin, Table, listing
 from recurra.errors import DataError
 from recurra.notes import note
@@ -93,7 +95,7 @@ def read_documents(folder: Path, kind: str, classes: dict[Path, str | None], enc
 
 def _read_text(path: Path, encoding: str | None) -> str | None:
     with open_file(path) as file, open_text(file, encoding) as text:
-        return text.read(MAX_CELL_BYTES + 1).replace("\r\n", "\n").strip() or None
+        return text.read(limits.CELL_BYTES + 1).replace("\r\n", "\n").strip() or None
 
 
 def read_labelled_lines(file: File, text: IO[str]) -> Iterator[Table]:

@@ -1,7 +1,6 @@
-"""From a path to bytes and text: globs, standard input, compression and encodings."""
+"""From a path to bytes: globs, standard input and compression."""
 
 import bz2
-import codecs
 import glob
 import gzip
 import io
@@ -19,21 +18,12 @@ from dataclasses import dataclass
 from pathlib import Path, PurePath
 from typing import IO
 
-import chardet
-
+from recurra import limits
 from recurra.data.table import listing, quote
 from recurra.errors import DataError
 
 STANDARD_INPUT = Path("-")
-MAX_CELL_BYTES = 10_000_000
-MAX_LINE_BYTES = 50_000_000
-# A compressed file may unpack to this size, or to this many times its own, whichever is more.
-MAX_UNPACKED_BYTES = 250_000_000
-MAX_UNPACKED_RATIO = 200
 
-UNICODE_ENCODINGS = ("ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32")
-_ENCODINGS = (*UNICODE_ENCODINGS, "cp949", "cp1252", "cp932", "cp1251")
-_BLOCK = 1 << 16
 _ZIP = b"PK\x03\x04"
 _COMPRESSIONS = {rb"\x1f\x8b": gzip.open, rb"BZh\d(1AY|\x17rE)": bz2.open, rb"\xfd7zXZ": lzma.open}
 
@@ -95,7 +85,7 @@ def natural_order(path: PurePath) -> list[str]:
 
 
 def check_unpacked_size(name: str, size: int, packed_size: int) -> None:
-    limit = max(MAX_UNPACKED_BYTES, MAX_UNPACKED_RATIO * packed_size)
+    limit = max(limits.UNPACKED_BYTES, limits.UNPACKED_RATIO * packed_size)
     if size > limit:
         raise DataError(
             f"{name} unpacks to more than {limit // 10**6:,} MB, the limit for a compressed file of its size. "
@@ -114,7 +104,7 @@ def open_file(path: Path) -> Iterator[File]:
                 pipe, stream = stream, stack.enter_context(tempfile.TemporaryFile())
                 shutil.copyfileobj(pipe, stream)
             file = _unpack(File(name, path.suffix.lower(), stream), stack)
-        except (OSError, EOFError, RuntimeError, lzma.LZMAError, zlib.error, zipfile.BadZipFile) as error:
+        except (OSError, EOFError, RuntimeError, MemoryError, lzma.LZMAError, zlib.error, zipfile.BadZipFile) as error:
             reason = getattr(error, "strerror", None) or f"it is damaged, cut short or locked ({error})"
             raise DataError(f"{name} cannot be read: {reason}. Check the file, or copy it again.") from error
         yield file
@@ -122,14 +112,12 @@ def open_file(path: Path) -> Iterator[File]:
 
 def _unpack(file: File, stack: ExitStack) -> File:
     packed_size = file.stream.seek(0, io.SEEK_END)
+    _check_archive(file, packed_size)
     opener = next((opener for magic, opener in _COMPRESSIONS.items() if re.match(magic, file.head())), None)
     if opener is not None:
         inner_name, packed = PurePath(file.name).stem, opener(file.stream)  # type: ignore[operator]
-    elif kind := file.archive_kind():
+    elif file.archive_kind() == "files":
         archive = zipfile.ZipFile(file.stream)
-        check_unpacked_size(file.name, sum(member.file_size for member in archive.infolist()), packed_size)
-        if kind != "files":
-            return file
         members = [name for name in archive.namelist() if not name.endswith("/") and not is_hidden(PurePath(name))]
         if len(members) != 1:
             raise DataError(
@@ -142,9 +130,18 @@ def _unpack(file: File, stack: ExitStack) -> File:
     unpacked = stack.enter_context(tempfile.TemporaryFile())  # noqa: SIM115
     with packed:
         while block := packed.read(1 << 20):
-            check_unpacked_size(file.name, unpacked.tell() + len(block), packed_size)
+            # By what has been read so far, so that a large file is refused as soon as a small one.
+            check_unpacked_size(file.name, unpacked.tell() + len(block), file.stream.tell())
             unpacked.write(block)
-    return File(file.name, PurePath(inner_name).suffix.lower(), unpacked)
+    inner = File(file.name, PurePath(inner_name).suffix.lower(), unpacked)
+    _check_archive(inner, packed_size)
+    return inner
+
+
+def _check_archive(file: File, packed_size: int) -> None:
+    if file.archive_kind():
+        members = zipfile.ZipFile(file.stream).infolist()
+        check_unpacked_size(file.name, sum(member.file_size for member in members), packed_size)
 
 
 def check_line_lengths(file: File) -> None:
@@ -152,58 +149,8 @@ def check_line_lengths(file: File) -> None:
     run = 0
     for block in file.blocks(1 << 20):
         run = 0 if b"\n" in block or b"\r" in block else run + len(block)
-        if run > MAX_LINE_BYTES:
+        if run > limits.LINE_BYTES:
             raise DataError(
-                f"{file.name} has a line of more than {MAX_LINE_BYTES // 10**6} MB, which is the limit. "
+                f"{file.name} has a line of more than {limits.LINE_BYTES // 10**6} MB, which is the limit. "
                 "Give a file with one row a line."
             )
-
-
-@contextmanager
-def open_text(file: File, encoding: str | None) -> Iterator[io.TextIOWrapper]:
-    """The file's text with its line ends as they are, and without a byte-order mark."""
-    if encoding is None:
-        sample = _telling_bytes(file)
-        encoding = chardet.detect(sample, max_bytes=_BLOCK, include_encodings=_ENCODINGS)["encoding"]
-        if encoding is None:
-            raise DataError(
-                f"{file.name} is neither text nor a format that Recurra reads. "
-                "Save it as CSV, xlsx, JSON Lines or Parquet; if it is text, name its encoding with --encoding."
-            )
-    file.stream.seek(0)
-    try:
-        codec = "utf-8-sig" if codecs.lookup(encoding).name == "utf-8" else encoding
-        text = io.TextIOWrapper(file.stream, codec, newline="")
-    except LookupError as error:
-        raise DataError(f"--encoding {encoding} is not known. Usual ones are utf-8, cp949 and utf-16.") from error
-    try:
-        yield text
-    except UnicodeError as error:
-        file.stream.seek(0)
-        line = _first_undecodable_line(file, codec)
-        raise DataError(
-            f"{file.name} line {line} is not valid {encoding} text. "
-            "Name the file's encoding with --encoding (such as cp949 or latin-1), or save it as UTF-8."
-        ) from error
-    finally:
-        text.detach()
-
-
-def _telling_bytes(file: File) -> bytes:
-    """From the first line that is not ASCII: chardet judges by a sample, and a plain start says nothing of the rest."""
-    block = next((block for block in file.blocks(_BLOCK) if not block.isascii()), None)
-    if block is None:
-        return file.head(_BLOCK)
-    plain = block.decode("ascii", "replace").index("\ufffd")
-    line = block.rfind(b"\n", 0, plain) + 1
-    return block[line - line % 4 :] + file.stream.read(2 * _BLOCK)  # UTF-16 and UTF-32 stay aligned
-
-
-def _first_undecodable_line(file: File, codec: str) -> int:
-    decoder, line = codecs.getincrementaldecoder(codec)(), 1
-    try:
-        for piece in file.stream:
-            line += decoder.decode(piece).count("\n")
-    except UnicodeError:
-        pass
-    return line

@@ -8,7 +8,7 @@ import numpy as np
 import polars as pl
 
 from recurra.data.options import ReadOptions
-from recurra.data.table import Origin, Table, listing, name_key
+from recurra.data.table import Origin, Table, check_columns, listing, name_key
 from recurra.errors import DataError
 from recurra.notes import note, warn
 
@@ -54,6 +54,7 @@ def repeats(row: Row, names: Sequence[str]) -> bool:
 
 
 def unique_names(cells: Row, source: str, expected: Sequence[str]) -> list[str]:
+    check_columns(source, len(cells))
     names: dict[str, None] = {}
     for number, cell in enumerate(cells, 1):
         name = first = " ".join(cell.replace("\ufeff", "").split()) or f"column_{number}"

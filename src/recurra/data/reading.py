@@ -9,24 +9,24 @@ from typing import IO, Any
 import numpy as np
 import polars as pl
 
+from recurra import limits
 from recurra.data.arrays import from_arrays, read_numpy, read_ts
 from recurra.data.conll import find_dialect, read_conll
 from recurra.data.delimited import read_delimited
 from recurra.data.documents import list_folder, read_documents, read_labelled_lines
+from recurra.data.encodings import UNICODE_ENCODINGS, open_text
 from recurra.data.files import (
-    MAX_CELL_BYTES,
-    UNICODE_ENCODINGS,
     File,
     check_line_lengths,
     expand_paths,
     open_file,
-    open_text,
 )
 from recurra.data.lines import is_plain_text, read_lines
 from recurra.data.options import ReadOptions
+from recurra.data.parquet import read_parquet
 from recurra.data.records import from_columns, from_dicts, from_pandas, read_json
 from recurra.data.sheets import read_workbook
-from recurra.data.table import BATCH_ROWS, Origin, Table, find_name, listing
+from recurra.data.table import BATCH_ROWS, Origin, Table, check_columns, find_name, listing
 from recurra.data.text import series_text
 from recurra.errors import DataError, SettingsError
 from recurra.notes import note
@@ -162,7 +162,7 @@ def _read_file(file: File, options: ReadOptions) -> Iterator[Table]:
         yield from read_numpy(file)
     elif head.startswith(b"PAR1") and (b"\0" in head or file.suffix == ".parquet"):
         _refuse(options, file.name, "columns")
-        yield from _read_parquet(file)
+        yield from read_parquet(file)
     elif archive or head[257:263] in (b"ustar\0", b"ustar "):
         raise DataError(f"{file.name} is an archive. Unpack it, and give the file or folder that you mean.")
     else:
@@ -199,23 +199,12 @@ def _refuse(options: ReadOptions, source: str, *names: str) -> None:
             raise SettingsError(f"--{name} does not apply to the format of {source}. Leave it out.")
 
 
-def _read_parquet(file: File) -> Iterator[Table]:
-    origin, done = Origin(file.name), 0
-    try:
-        file.stream.flush()
-        for frame in pl.scan_parquet(file.stream).collect_batches(chunk_size=BATCH_ROWS):
-            frame = frame.select(pl.exclude(r"^__index_level_\d+__$"))  # pandas' row numbers
-            yield Table.at(frame, origin, done + 1)
-            done += len(frame)
-    except (pl.exceptions.PolarsError, pl.exceptions.PanicException, OSError) as error:
-        raise DataError(f"{file.name} cannot be read as Parquet: {error}. Save or copy it again.") from error
-
-
 def _settled(batches: Iterator[Table], folder: Path, options: ReadOptions) -> Iterator[Table]:
     """Complete the origin of one file's batches, and give their columns the few types that the rest knows."""
     origin = None
     for batch in batches:
         frame = batch.frame
+        check_columns(batch.source or _IN_MEMORY, frame.width)
         # A query costs a tenth of a millisecond, which counts when a row is predicted alone.
         if any(isinstance(dtype, pl.Categorical | pl.Enum | pl.Array) for dtype in frame.dtypes):
             frame = frame.with_columns(
@@ -248,11 +237,11 @@ def _align(batch: Table, first: Table) -> Table:
 
 
 def _check_cell_sizes(table: Table) -> None:
-    if table.frame.estimated_size() <= MAX_CELL_BYTES:
+    if table.frame.estimated_size() <= limits.CELL_BYTES:
         return
     for column in table.frame.select(pl.selectors.string()):
-        if len(rows := (column.str.len_bytes() > MAX_CELL_BYTES).arg_true()):
+        if len(rows := (column.str.len_bytes() > limits.CELL_BYTES).arg_true()):
             raise DataError(
-                f"{table.locate(rows[0])} has more than {MAX_CELL_BYTES // 10**6} MB in column {column.name!r}, "
+                f"{table.locate(rows[0])} has more than {limits.CELL_BYTES // 10**6} MB in column {column.name!r}, "
                 "which is the limit for a cell. Shorten or split it."
             )

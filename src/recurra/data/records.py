@@ -12,13 +12,12 @@ from typing import IO, Any
 import numpy as np
 import polars as pl
 
-from recurra.data.files import MAX_LINE_BYTES, File, check_line_lengths
+from recurra import limits
+from recurra.data.files import File, check_line_lengths
 from recurra.data.header import unique_names
-from recurra.data.table import BATCH_ROWS, Origin, Table, name_key, quote
+from recurra.data.table import BATCH_ROWS, Origin, Table, check_columns, name_key, quote
 from recurra.data.text import spell
 from recurra.errors import DataError
-
-MAX_JSON_BYTES = 500_000_000  # a document is parsed whole, into several times its size
 
 Kinds = set[tuple[int, type]]  # the types in a column, each with the number of lists around it
 
@@ -52,7 +51,8 @@ def to_series(values: Any) -> pl.Series:
 
 
 def from_columns(columns: Iterable[tuple[Any, Any]], source: str) -> pl.DataFrame:
-    names, series = [], []
+    names, series, columns = [], [], list(columns)
+    check_columns(source, len(columns))
     for name, values in columns:
         if isinstance(values, str | bytes) or not isinstance(values, Iterable):
             raise DataError(f"{source}: column {name!r} is a single value. Give a list of values for each column.")
@@ -81,15 +81,15 @@ def from_dicts(rows: Sequence[Any], origin: Origin) -> Iterator[Table]:
 def read_json(file: File, text: IO[str]) -> Iterator[Table]:
     """JSON Lines, or one document: an array of objects, an object around such an array, or an object of columns."""
     text.seek(0)
-    lines = filter(None, map(str.strip, iter(lambda: text.readline(MAX_LINE_BYTES), "")))
+    lines = filter(None, map(str.strip, iter(lambda: text.readline(limits.LINE_BYTES), "")))
     first = next(lines, "")
     if first.startswith("{") and first.endswith("}") and (file.suffix in (".jsonl", ".ndjson") or any(lines)):
         check_line_lengths(file)
         origin = Origin(file.name, "line")
         return _from_records(lambda: _json_lines(text, origin), origin)
-    if file.stream.seek(0, io.SEEK_END) > MAX_JSON_BYTES:
+    if file.stream.seek(0, io.SEEK_END) > limits.JSON_BYTES:
         raise DataError(
-            f"{file.name} is one JSON document of more than {MAX_JSON_BYTES // 10**6} MB, which is the limit. "
+            f"{file.name} is one JSON document of more than {limits.JSON_BYTES // 10**6} MB, which is the limit. "
             "Save it as JSON Lines, with one object a line."
         )
     text.seek(0)
@@ -114,10 +114,24 @@ def _json_lines(text: IO[str], origin: Origin) -> Iterator[tuple[int, Any]]:
 
 def _parse(text: str, origin: Origin, first_line: int) -> Any:
     try:
-        return _DECODER.decode(text)
+        document = _DECODER.decode(text)
     except (ValueError, RecursionError) as error:
         place = origin.locate(first_line + getattr(error, "lineno", 1) - 1)
         raise DataError(f"{place} is not valid JSON: {getattr(error, 'msg', error)}. Mend or remove it.") from error
+    if text.count("[") + text.count("{") > limits.JSON_DEPTH and _is_too_deep(document):
+        raise DataError(
+            f"{origin.locate(first_line)} nests lists and objects more than {limits.JSON_DEPTH} deep, which is the "
+            "limit. Give flat rows."
+        )
+    return document
+
+
+def _is_too_deep(document: Any) -> bool:
+    level = [document]
+    for _ in range(limits.JSON_DEPTH):
+        lists = (part.values() if type(part) is dict else part for part in level if type(part) in (list, dict))
+        level = [inner for values in lists for inner in values if type(inner) in (list, dict)]
+    return bool(level)
 
 
 _DECODER = json.JSONDecoder(strict=False, parse_constant=lambda name: None if name == "NaN" else float(name))
@@ -127,7 +141,7 @@ def _from_records(records: Callable[[], Iterator[tuple[int, Any]]], origin: Orig
     """A first pass finds every key and type, so that all batches have the same columns."""
 
     def batches() -> Iterator[tuple[list[int], dict[str, list[Any]]]]:
-        stream = records()
+        stream, seen, rows, values = records(), set(), 0, 0
         while batch := list(islice(stream, BATCH_ROWS)):
             for position, record in batch:
                 if type(record) is not dict and not isinstance(record, Mapping):
@@ -136,7 +150,11 @@ def _from_records(records: Callable[[], Iterator[tuple[int, Any]]], origin: Orig
                         'Write each row as {"column": value, ...}.'
                     )
             columns: dict[str, list[Any]] = {}
-            for key in dict.fromkeys(key for _, record in batch for key in record):
+            keys = dict.fromkeys(key for _, record in batch for key in record)
+            rows, values = rows + len(batch), values + sum(len(record) for _, record in batch)
+            seen.update(keys)
+            _check_keys(origin, len(seen), rows, values)
+            for key in keys:
                 cells = _plain_cells([record.get(key) for _, record in batch])
                 name = spellings.setdefault(name_key(str(key)), str(key))
                 pairs = list(zip(columns[name], cells, strict=True)) if name in columns else []
@@ -155,6 +173,17 @@ def _from_records(records: Callable[[], Iterator[tuple[int, Any]]], origin: Orig
         absent = [None] * len(positions)
         frame = pl.DataFrame({name: _column(columns.get(name, absent), kinds[name]) for name in kinds})
         yield Table.at(frame, origin, positions)
+
+
+def _check_keys(origin: Origin, keys: int, rows: int, values: int) -> None:
+    """Every row gets a cell for every key, so a small file can make a vast table."""
+    source = origin.name or "the data"
+    check_columns(source, keys)
+    if keys * rows > max(limits.SHEET_CELLS, 100 * values):
+        raise DataError(
+            f"{source} has {keys:,} different keys in {rows:,} rows, past the limit of {limits.SHEET_CELLS:,} cells "
+            "for a table that is nearly all blank. Give the rows the same keys."
+        )
 
 
 def _plain_cells(cells: list[Any]) -> list[Any]:

@@ -9,6 +9,7 @@ from functools import partial
 import fastexcel
 import polars as pl
 
+from recurra import limits
 from recurra.data.files import File
 from recurra.data.header import SAMPLE_ROWS, Header, filled, find_header, matches
 from recurra.data.options import ReadOptions
@@ -17,7 +18,7 @@ from recurra.data.text import series_text
 from recurra.errors import DataError
 from recurra.notes import note
 
-MAX_SHEET_CELLS = 100_000_000
+_FILLED_CELL = re.compile(rb"""\sr=["']([A-Za-z]{1,7})(\d{1,10})["'][^<>]{0,150}(?<!/)>""")
 
 
 def read_workbook(file: File, options: ReadOptions) -> Iterator[Table]:
@@ -48,15 +49,23 @@ def _check_extent(file: File) -> None:
     if file.archive_kind() is None:
         return
     archive = zipfile.ZipFile(file.stream)
-    for name in archive.namelist():
-        start = archive.open(name).read(2000).decode("latin-1") if name.startswith("xl/worksheets/") else ""
-        if corner := re.search(r'dimension ref="\w+:([A-Z]+)(\d+)"', start):
-            columns = sum(26**place * (ord(letter) - ord("@")) for place, letter in enumerate(reversed(corner[1])))
-            if columns * int(corner[2]) > MAX_SHEET_CELLS:
-                raise DataError(
-                    f"{file.name} has a sheet that reaches to {corner[1]}{corner[2]}, and the limit is "
-                    f"{MAX_SHEET_CELLS:,} cells. Delete the rows and columns past the data, or save it as CSV."
-                )
+    for name in (name for name in archive.namelist() if name.endswith(".xml")):
+        # Not by the extent that a sheet states, which some programs leave out and which counts blank cells.
+        letters, rows, rest = b"A", 1, b""
+        with archive.open(name) as part:
+            while block := part.read(1 << 20):
+                cells, rest = _FILLED_CELL.findall(rest + block), block[-200:]
+                letters = max({letters, *(cell[0] for cell in cells)}, key=_column_number)
+                rows = max(rows, *map(int, {cell[1] for cell in cells}), 1)
+                if _column_number(letters) * rows > limits.SHEET_CELLS:
+                    raise DataError(
+                        f"{file.name} has a sheet that reaches to {letters.decode()}{rows}, and the limit is "
+                        f"{limits.SHEET_CELLS:,} cells. Delete the rows and columns past the data, or save it as CSV."
+                    )
+
+
+def _column_number(letters: bytes) -> int:
+    return sum(26**place * (letter - ord("@")) for place, letter in enumerate(reversed(letters.upper())))
 
 
 def _choose_sheet(book: fastexcel.ExcelReader, name: str, options: ReadOptions) -> tuple[str, pl.DataFrame]:

@@ -10,6 +10,7 @@ from typing import Self
 import numpy as np
 import polars as pl
 
+from recurra import limits
 from recurra.errors import DataError
 
 # Readers hand over this many rows at a time. A file's first batch also settles how its values are spelled.
@@ -36,6 +37,14 @@ def quote(value: object) -> str:
 def listing(names: Iterable[object], limit: int = 20) -> str:
     shown = [quote(name) for name in names]
     return ", ".join(shown[:limit]) + (f" and {len(shown) - limit} more" if len(shown) > limit else "")
+
+
+def check_columns(place: str, count: int) -> None:
+    if count > limits.COLUMNS:
+        raise DataError(
+            f"{place} has {count:,} columns or channels, and the limit is {limits.COLUMNS:,}. "
+            "If they are the steps of a series, give each step a row."
+        )
 
 
 @dataclass(frozen=True, eq=False)

@@ -1,14 +1,17 @@
 """The engine that runs an export's graphs with ONNX Runtime."""
 
 import os
+from functools import cache
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from recurra import limits
 from recurra.engine import Arrays
+from recurra.engines.onnx_vetting import vet
 from recurra.errors import ModelError, import_extra
-from recurra.folder import GRAPHS, Contents
+from recurra.folder import GRAPHS, Contents, reading
 
 # ONNX Runtime would report to its makers, and leave an identifier in the user's home. It reads this as it is imported.
 os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
@@ -29,6 +32,9 @@ class OnnxEngine:
     exported = True
 
     def __init__(self, contents: Contents, path: Path) -> None:
+        for name, graph in contents.graphs.items():
+            with reading(path, GRAPHS[name]):
+                vet(graph)
         self._contents, self._path = contents, path
         asked = os.environ.get("OMP_NUM_THREADS", "")  # which PyTorch obeys too
         self._threads = int(asked) if asked.isdecimal() else min(os.cpu_count() or 1, _MOST_THREADS)
@@ -104,7 +110,16 @@ def _options(threads: int) -> Any:
     options.add_session_config_entry("session.load_model_format", "ONNX")
     # A graph can name any file as a tensor's data. ONNX Runtime looks only under this path, where no file can be.
     options.add_session_config_entry("session.model_external_initializers_file_folder_path", os.devnull)
+    # A graph of a few bytes can ask for a tensor of any size.
+    _bound_memory()
+    options.add_session_config_entry("session.use_env_allocators", "1")
     return options
+
+
+@cache
+def _bound_memory() -> None:
+    cpu = runtime.OrtMemoryInfo("Cpu", runtime.OrtAllocatorType.ORT_ARENA_ALLOCATOR, 0, runtime.OrtMemType.DEFAULT)
+    runtime.create_and_register_allocator(cpu, runtime.OrtArenaCfg({"max_mem": limits.GRAPH_MEMORY_BYTES}))
 
 
 def _under(prefix: str, results: Arrays) -> dict[str, np.ndarray]:

@@ -8,13 +8,13 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 
+from recurra import limits
 from recurra.data.table import Table
 from recurra.data.values import as_text
 from recurra.errors import DataError, import_extra
 from recurra.sequences import Ragged
 from recurra.stored import stored
 
-MOST_SECONDS = 1800
 _HIGHEST_RATE = 16_000
 _WINDOW_SECONDS, _HOP_SECONDS = 0.025, 0.010
 # Nats kept below a clip's loudest band: about 60 dB. Measured from the peak, loudness does not matter.
@@ -84,8 +84,11 @@ def _open_sound(table: Table, row: int, cell: str) -> Iterator[Any]:
     path = table.media_path(row, cell)
     try:
         with path.open("rb") as stream, soundfile.SoundFile(stream) as sound:
-            if sound.frames > MOST_SECONDS * sound.samplerate:
-                raise DataError(f"{path} is longer than {MOST_SECONDS // 60} minutes, the limit for a clip. Cut it up.")
+            if sound.frames > min(limits.SOUND_SECONDS * sound.samplerate, limits.SOUND_SAMPLES / sound.channels):
+                raise DataError(
+                    f"{path} ({table.locate(row)}) is past the limit for a clip: {limits.SOUND_SECONDS // 60} minutes, "
+                    f"and {limits.SOUND_SAMPLES // 10**6} million samples over all channels. Cut it up."
+                )
             yield sound
     except OSError as error:
         raise table.unopened_media(row, path, error) from error

@@ -8,13 +8,13 @@ from typing import Any
 
 import numpy as np
 
+from recurra import limits
 from recurra.data.table import Table
 from recurra.data.values import as_text
 from recurra.errors import DataError, import_extra
 from recurra.stored import stored
 
 IMAGE_FILE = r"(?i)\.(png|jpe?g|gif|bmp|webp|tiff?)\s*$"
-MOST_PIXELS = 120_000_000
 FORMATS = ("PNG", "JPEG", "GIF", "BMP", "WEBP", "TIFF")
 
 
@@ -54,10 +54,10 @@ def _open_image(table: Table, row: int, cell: str | None, column: str) -> Iterat
     if not cell:
         raise DataError(f"{table.locate(row)} names no image in {column!r}. Fill it in, or remove the row.")
     path = table.media_path(row, cell)
-    too_large = f"{path} has over {MOST_PIXELS // 10**6} million pixels, the limit for an image. Shrink it."
+    too_large = f"{path} has over {limits.IMAGE_PIXELS // 10**6} million pixels, the limit for an image. Shrink it."
     try:
         with warnings.catch_warnings(action="ignore"), pillow.open(path, formats=FORMATS) as image:
-            if image.width * image.height > MOST_PIXELS:
+            if image.width * image.height > limits.IMAGE_PIXELS:
                 raise DataError(too_large)
             yield image
     except pillow.DecompressionBombError as error:

@@ -6,8 +6,10 @@ from itertools import groupby
 
 import numpy as np
 
+from recurra import limits
 from recurra.batching import Encoded
 from recurra.data.table import Table
+from recurra.errors import DataError
 from recurra.features.audio import AudioInput
 from recurra.features.bag import NgramBag, encode_bags
 from recurra.features.labels import Label
@@ -51,13 +53,20 @@ class Inputs:
     def field_width(self) -> int:
         return sum(field.input_width for field in self.fields)
 
-    def encode(self, table: Table, texts: Texts) -> Encoded:
+    def encode(self, table: Table, texts: Texts, max_length: int | None = None) -> Encoded:
+        """Sequences come whole. With a `max_length`, at which the caller will cut them, none is too long."""
         arrays: dict[str, Ragged] = {f"frames{i}": frames.encode(table) for i, frames in enumerate(self.frames)}
         if self.text:
             arrays |= {f"text{i}": self.text.encode(texts[column]) for i, column in enumerate(self.text.columns)}
         if self.fields:
             arrays |= Sparse.side_by_side([field.entries(table) for field in self.fields]).named("fields")
-        return Encoded(arrays)
+        encoded = Encoded(arrays)
+        if max_length is None and len(table) and encoded.longest > limits.SEQUENCE_STEPS:
+            raise DataError(
+                f"{table.locate(int(encoded.costs.argmax()))} has {encoded.longest:,} steps, and the limit for one "
+                f"sequence is {limits.SEQUENCE_STEPS:,}. Split it, or train with --max-length to skip its end."
+            )
+        return encoded
 
 
 @stored("linear_inputs")

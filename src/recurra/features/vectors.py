@@ -12,7 +12,9 @@ from typing import Any, Self
 import numpy as np
 from safetensors import SafetensorError, safe_open
 
-from recurra.data.files import open_file, open_text
+from recurra import limits
+from recurra.data.encodings import open_text
+from recurra.data.files import check_line_lengths, open_file
 from recurra.errors import DataError, SettingsError
 from recurra.features.corpus import normalize
 from recurra.features.hub import fetch
@@ -45,7 +47,9 @@ class Vectors:
             )
         try:
             return cls(*_read_model(source))
-        except (SafetensorError, json.JSONDecodeError, KeyError) as error:
+        except DataError:
+            raise
+        except (SafetensorError, ValueError, LookupError, TypeError, AttributeError, RecursionError) as error:
             raise DataError(
                 f"--vectors {source} has a damaged tokenizer or weights file. Download it again."
             ) from error
@@ -99,6 +103,8 @@ def _read_text_file(path: Path, needed: set[str]) -> tuple[list[str], np.ndarray
     vectors: dict[str, np.ndarray] = {}
     width = 0
     with open_file(path) as file, open_text(file, None) as text:
+        check_line_lengths(file)
+        text.seek(0)
         for number, line in enumerate(text, start=1):
             word, _, rest = line.rstrip().replace("\t", " ").partition(" ")
             if not rest or (number == 1 and word.isdigit() and rest.isdigit()):
@@ -106,7 +112,7 @@ def _read_text_file(path: Path, needed: set[str]) -> tuple[list[str], np.ndarray
             word = normalize(word)
             if word and word not in vectors and (len(vectors) < 2 * _SPARE_WORDS or word in needed):
                 values = rest.split()
-                width = width or len(values)
+                width = width or _checked_width(len(values), f"{path} line {number}")
                 try:
                     vector = np.array(values[-width:], np.float32)
                 except ValueError:
@@ -118,6 +124,12 @@ def _read_text_file(path: Path, needed: set[str]) -> tuple[list[str], np.ndarray
     if not vectors:
         raise DataError(f"{path} holds no vectors. Each line must be a word followed by numbers.")
     return list(vectors), np.stack(list(vectors.values()))
+
+
+def _checked_width(width: int, place: str) -> int:
+    if width > limits.WIDTH:
+        raise DataError(f"{place} has {width:,} numbers a word, and the limit is {limits.WIDTH:,}. Give other vectors.")
+    return width
 
 
 def _read_model(name: str) -> tuple[list[str], np.ndarray]:
@@ -136,6 +148,12 @@ def _token_table(name: str, weights: Path) -> np.ndarray:
         keys: Sequence[str] = [key for key in file.keys() if _TOKEN_TABLE.search(key)]  # noqa: SIM118
         if not keys:
             raise DataError(f"--vectors {name} has no token table. Give a text model.")
+        rows, width = file.get_slice(keys[0]).get_shape()
+        if rows * _checked_width(width, f"--vectors {name}") > limits.WEIGHTS:
+            raise DataError(
+                f"--vectors {name} has {rows * width:,} numbers in its token table, and the limit is "
+                f"{limits.WEIGHTS:,}. Give a smaller model."
+            )
         return file.get_tensor(keys[0]).float().numpy()
 
 

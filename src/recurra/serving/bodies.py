@@ -9,6 +9,7 @@ from typing import Any, Literal, get_args
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, create_model
 
 from recurra.errors import DataError, SettingsError
+from recurra.limits import OPTIONS
 from recurra.settings import Settings
 
 # What `Model.explain` can be asked.
@@ -39,7 +40,8 @@ class Body:
             about, kind = option.metadata, get_args(option.type)[0]
             # Only numbers and switches, so that no option can name a file.
             if command in about["commands"] and kind in (bool, int, float) and (among is None or option.name in among):
-                options[option.name] = kind | None, Field(None, description=about["help"], ge=about["least"])
+                least = OPTIONS[option.name][0] if option.name in OPTIONS else None
+                options[option.name] = kind | None, Field(None, description=about["help"], ge=least)
         config = ConfigDict(extra="forbid", strict=True)
         self._model = create_model(f"{command.title()}Request", __config__=config, **own, **options)
         self._example = example
