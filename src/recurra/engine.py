@@ -8,6 +8,7 @@ import numpy as np
 from recurra.errors import ModelError
 
 Arrays = Mapping[str, np.ndarray]
+END = 0  # the token that ends a decoder's line, and so also starts one
 
 
 class Engine(Protocol):

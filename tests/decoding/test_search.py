@@ -84,11 +84,13 @@ def test_runs_are_counted_within_each_row():
 
 @pytest.mark.parametrize("size", [7, 400, 6001])
 def test_largest_equals_a_sort(size):
-    values = np.random.default_rng(size).normal(size=(20, size))
-    values[0, -1] = 9
-    found, places = largest(values, 5)
-    assert np.array_equal(np.sort(places), np.sort(np.argsort(values)[:, -5:]))
-    assert np.array_equal(found, np.take_along_axis(values, places, 1))
+    random = np.random.default_rng(size)
+    values, offsets = random.normal(size=(20, 3, size)), random.normal(size=(20, 3))
+    values[0, 1, -1] = 9
+    found, places = largest(values, offsets, 5)
+    sums = (values + offsets[..., None]).reshape(20, -1)
+    assert np.array_equal(places, np.argsort(-sums)[:, :5])
+    assert np.array_equal(found, np.take_along_axis(sums, places, 1))
 
 
 @pytest.mark.parametrize(

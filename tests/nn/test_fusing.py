@@ -53,6 +53,19 @@ def test_values_and_gradients(cell, hidden, options, kind, by_id):
         assert fused().equal(expected)
 
 
+@pytest.mark.parametrize("columns", [1, 70])
+@torch.no_grad()
+def test_a_head_reads_the_pooled_vectors(columns):
+    embedding, layer, ids, lengths = parts("lstm", 19, bidirectional=True)
+    head = torch.nn.Linear(38, columns)
+    for _ in range(2):
+        found = read_fused(layer.eval(), embedding.weight, ids, lengths, True, (head.weight, head.bias))
+        assert_near(found, head(separately(embedding, layer, ids, lengths, "max")))
+        head.weight[0, 1] += 1
+    with pytest.raises(RuntimeError, match="Expected the head's weight"):
+        read_fused(layer, embedding.weight, ids, lengths, True, tuple(torch.nn.Linear(37, columns).parameters()))
+
+
 def test_a_table_too_large_to_keep(monkeypatch):
     monkeypatch.setattr(inference, "_LARGEST_TABLE", 100)
     embedding, layer, ids, lengths = parts("gru", 8)
@@ -73,7 +86,8 @@ def test_ids_and_lengths_out_of_range_are_refused(training):
             read_fused(layer, embedding.weight, ids, lengths + 3, True)
         with pytest.raises(RuntimeError, match="Expected"):
             read_fused(layer, StepEmbedding(40, 5).weight, ids, lengths, True)
-        assert read_fused(layer, embedding.weight, ids, lengths[1:], True) is None
+        with pytest.raises(RuntimeError, match="Expected lengths"):
+            read_fused(layer, embedding.weight, ids, lengths[1:], True)
 
 
 @pytest.mark.parametrize("batch_first", [False, True])

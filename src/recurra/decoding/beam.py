@@ -7,9 +7,8 @@ from typing import NamedTuple
 import numpy as np
 
 from recurra.decoding.repeats import Repeats
-from recurra.engine import Arrays, Engine
+from recurra.engine import END, Arrays, Engine
 
-END = 0
 _FORBIDDEN = np.float32(-1e5)
 _GROUP = 32
 
@@ -64,29 +63,33 @@ class Search:
         self, log_probs: np.ndarray, totals: np.ndarray, guard: Repeats, must_end: np.ndarray
     ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """The best extensions of each row, as totals, parents and tokens. Twice the beam, since half may end."""
-        count, live, size = log_probs.shape
-        each = np.arange(count)[:, None]
         log_probs[..., self.banned] = _FORBIDDEN
         guard.forbid(log_probs, _FORBIDDEN)
         log_probs[must_end, :, END + 1 :] = 2 * _FORBIDDEN
-        values, tokens = largest(log_probs.reshape(-1, size), min(self.beam + 1, size))
-        extended = (values.reshape(count, live, -1) + totals[..., None]).reshape(count, -1)
-        order = np.argsort(-extended, axis=1, kind="stable")[:, : 2 * self.beam]
-        return extended[each, order], order // values.shape[1], tokens.reshape(count, -1)[each, order]
+        sums, places = largest(log_probs, totals, 2 * self.beam)
+        return sums, *np.divmod(places, log_probs.shape[2])
 
 
-def largest(values: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
-    """Each row's `count` largest values and their places, in no order."""
-    rows, size = values.shape
+def largest(values: np.ndarray, offsets: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
+    """Each row's `count` largest of `values + offsets[..., None]`, falling, and their places in the flattened row."""
+    rows, live, size = values.shape
     each, groups = np.arange(rows)[:, None], size // _GROUP
-    if groups <= 2 * count:
-        places = np.argpartition(values, -count, axis=1)[:, -count:]
-        return values[each, places], places
-    # They lie in the groups with the largest maxima, which one vectorised pass finds: far less than a partition costs.
-    peaks = values[:, : groups * _GROUP].reshape(rows, _GROUP, groups).max(axis=1)
-    members = np.argpartition(peaks, -count, axis=1)[:, -count:, None] + groups * np.arange(_GROUP)
-    ungrouped = np.broadcast_to(np.arange(groups * _GROUP, size), (rows, size % _GROUP))
-    places = np.hstack([members.reshape(rows, -1), ungrouped])
-    candidates = values[each, places]
-    chosen = np.argpartition(candidates, -count, axis=1)[:, -count:]
-    return candidates[each, chosen], places[each, chosen]
+    if live * groups <= 2 * count:
+        places, sums = np.tile(np.arange(live * size), (rows, 1)), (values + offsets[..., None]).reshape(rows, -1)
+    else:
+        # They lie in the groups with the largest maxima. One vectorised pass finds those: a partition is slow.
+        peaks = values[..., : groups * _GROUP].reshape(rows, live, _GROUP, groups).max(axis=2) + offsets[..., None]
+        owners, firsts = np.divmod(_top(peaks.reshape(rows, -1), count), groups)
+        members = (owners * size + firsts)[..., None] + groups * np.arange(_GROUP)
+        ungrouped = (size * np.arange(live)[:, None] + np.arange(groups * _GROUP, size)).ravel()
+        places = np.hstack([members.reshape(rows, -1), np.tile(ungrouped, (rows, 1))])
+        sums = values.take(places + each * (live * size)) + offsets.take(places // size + each * live)
+    chosen = _top(sums, count)
+    sums, places = sums[each, chosen], places[each, chosen]
+    order = np.lexsort((places, -sums))
+    return sums[each, order], places[each, order]
+
+
+def _top(values: np.ndarray, count: int) -> np.ndarray:
+    count = min(count, values.shape[1])
+    return np.argpartition(values, -count, axis=1)[:, -count:]

@@ -59,7 +59,7 @@ class TorchEngine:
         return _to_arrays(outputs), state
 
     def select(self, state: Any, rows: np.ndarray) -> State:
-        return {name: part[torch.as_tensor(rows, device=part.device)] for name, part in state.items()}
+        return {name: part.index_select(0, torch.as_tensor(rows, device=part.device)) for name, part in state.items()}
 
     def dump(self, state: Any) -> Arrays:
         return _to_arrays(state)

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from recurra.kernels.cells import CELLS
+from recurra.kernels.checks import CPU, check_tensor
 
 
 class Layer(NamedTuple):
@@ -51,14 +52,6 @@ class Layer(NamedTuple):
         return self.weights[direction * count : (direction + 1) * count]
 
 
-def check_tensor(name: str, tensor: Tensor | None, shape: tuple[int, ...], dtype: torch.dtype, like: Tensor) -> None:
-    if tensor is not None and (tensor.shape != shape or tensor.dtype != dtype or tensor.device != like.device):
-        raise RuntimeError(
-            f"Expected {name} of size {list(shape)}, {dtype}, on {like.device}, "
-            f"got {list(tensor.shape)}, {tensor.dtype}, on {tensor.device}"
-        )
-
-
 def check_layer(layer: Layer) -> None:
     """Refuse tensors that do not fit together, since the fused kernels index raw memory."""
     x, weights, directions = layer.x, layer.weights, layer.directions
@@ -66,7 +59,8 @@ def check_layer(layer: Layer) -> None:
         raise ValueError(f"Unknown cell {layer.cell!r}. Choose one of: {', '.join(CELLS)}.")
     if x.dim() != 3 or len(weights) not in (2 * directions, 4 * directions) or weights[1].dim() != 2:
         raise RuntimeError("Expected a 3-D input and, for each direction, two matrices with two biases or none")
-    state_shape, dtype = layer.state_shape, x.dtype
+    state_shape, dtype, device = layer.state_shape, x.dtype, CPU if x.is_cpu else x.device
+    check_tensor("x", x, x.shape, dtype, device)
     features, hidden = x.shape[2], state_shape[2]
     if not features or not hidden:
         raise RuntimeError("Expected at least one input feature and one hidden unit")
@@ -78,14 +72,8 @@ def check_layer(layer: Layer) -> None:
         ("bias_hh", (rows,)),
     )
     for weight, (name, shape) in zip(weights, expected[: len(weights) // directions] * directions, strict=True):
-        check_tensor(name, weight, shape, dtype, x)
+        check_tensor(name, weight, shape, dtype, device)
     for name, tensor in (("h", layer.h), ("c", layer.c), ("mask", layer.mask)):
         if tensor is not None:
-            check_tensor(name, tensor, state_shape, dtype, x)
-    check_tensor("lengths", layer.lengths, state_shape[1:2], torch.int64, x)
-
-
-def check_length_range(lengths: Tensor, steps: int) -> None:
-    outside = lengths[(lengths < 0) | (lengths.long() > steps)]
-    if len(outside):
-        raise ValueError(f"lengths must be between 0 and the input's {steps} steps, got {int(outside[0])}")
+            check_tensor(name, tensor, state_shape, dtype, device)
+    check_tensor("lengths", layer.lengths, state_shape[1:2], torch.int64, device)

@@ -12,9 +12,10 @@ from typing import Any, NamedTuple
 from torch import Tensor
 from torch.nn import Parameter
 
-from recurra.kernels.eager import runs_eagerly_on_cpu
+from recurra.kernels.eager import cpu_kernels, runs_eagerly_on_cpu
 
 _address, _version = Tensor.data_ptr, attrgetter("_version")
+_PARAMETERS = {Parameter}
 
 
 class _Entry(NamedTuple):
@@ -30,19 +31,17 @@ _entries: dict[int, dict[Hashable, _Entry]] = {}
 
 def keep(weights: Sequence[Any], purpose: Hashable, make: Callable[..., Any], *args: object) -> Any:
     """What `make(*args)` returned for these weights as they are now, or None unless they are float32 CPU parameters."""
-    if {*map(type, weights)} != {Parameter}:
+    if not _PARAMETERS.issuperset(map(type, weights)):
         return None
     key = id(weights[0])
     entry = _entries[key].get(purpose) if key in _entries else None
     if entry is None or entry.marks != _marks(weights) or entry.sample() != entry.sampled:
         if not all(runs_eagerly_on_cpu(w) and w.is_contiguous() and not w.is_inference() for w in weights):
             return None
-        from recurra.kernels.cpu.sampling import sampler
-
         if key not in _entries:
             _entries[key] = {}
             weakref.finalize(weights[0], _entries.pop, key, None)
-        sample = sampler(weights)
+        sample = cpu_kernels("checksum").sampler(weights)
         entry = _entries[key][purpose] = _Entry(_marks(weights), sample, sample(), make(*args))
     return entry.made
 

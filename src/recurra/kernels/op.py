@@ -13,8 +13,9 @@ import torch
 from torch import Tensor
 
 from recurra.kernels import reference
-from recurra.kernels.arguments import Layer, check_layer, check_tensor
+from recurra.kernels.arguments import Layer, check_layer
 from recurra.kernels.cells import CELLS
+from recurra.kernels.checks import check_tensor
 from recurra.kernels.eager import is_eager
 
 # A back end is a module with `forward`, `backward` and `saved_size`, imported on first use.
@@ -59,11 +60,11 @@ def _backward(
 ) -> list[Tensor]:
     check_layer(layer)
     x, backend = layer.x, _backend(layer.x.device)
-    check_tensor("saved", saved, (backend.saved_size(layer),), x.dtype, x)
-    check_tensor("d_output", d_output, layer.output_shape, x.dtype, x)
+    check_tensor("saved", saved, (backend.saved_size(layer),), x.dtype, x.device)
+    check_tensor("d_output", d_output, layer.output_shape, x.dtype, x.device)
     if d_h is not None or d_c is not None:
-        check_tensor("d_h", d_h, layer.state_shape, x.dtype, x)
-        check_tensor("d_c", d_c, layer.state_shape, x.dtype, x)
+        check_tensor("d_h", d_h, layer.state_shape, x.dtype, x.device)
+        check_tensor("d_c", d_c, layer.state_shape, x.dtype, x.device)
     return backend.backward(layer, saved, d_output, d_h, d_c, need_x)
 
 

@@ -6,7 +6,6 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.nn.functional import linear
 
 from recurra.architecture import Architecture
 from recurra.networks.parts import FrameEmbedding, Reader, SparseLinear
@@ -97,11 +96,10 @@ class WholeNetwork(torch.nn.Module):
         """`read` for a lone text of one id a step, less torch's module calls, which would double one row's time."""
         modules: Any = self._modules
         table, head = modules["embedding"]._parameters.get("weight"), modules["head"]._parameters
-        if table is None or "weight" not in head or torch.is_grad_enabled() or torch.is_autocast_enabled("cpu"):
+        if table is None or "weight" not in head:
             return None
-        layer = modules["readers"]._modules["0"]._modules["recurrent"]
-        pooled = read_fused(layer, table, batch["text0"], batch["text0.lengths"], self._peak)
-        return None if pooled is None else linear(pooled, head["weight"], head["bias"])
+        layer, ids = modules["readers"]._modules["0"]._modules["recurrent"], batch["text0"]
+        return read_fused(layer, table, ids, batch["text0.lengths"], self._peak, (head["weight"], head["bias"]))
 
     def _embed_frames(self, batch: Batch) -> Embedded:
         return [embed(batch[f"frames{i}"], batch[f"frames{i}.lengths"]) for i, embed in enumerate(self.frames)]

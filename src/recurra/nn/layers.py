@@ -9,15 +9,15 @@ from torch.nn.functional import dropout
 from torch.nn.utils.rnn import PackedSequence
 
 from recurra.kernels import kept, op, reference
-from recurra.kernels.arguments import Layer, check_length_range
+from recurra.kernels.arguments import Layer
 from recurra.kernels.backends import FUSED, choose_backend
 from recurra.kernels.cells import CELLS
+from recurra.kernels.checks import INTEGERS, check_length_range
 from recurra.kernels.eager import cpu_kernels, is_eager
 from recurra.nn.builtin import run_builtin
 from recurra.nn.packing import pad, padded_positions
 
 State = Tensor | tuple[Tensor, Tensor]
-_INTEGERS = (torch.int64, torch.int32, torch.int16, torch.int8, torch.uint8)
 
 
 class Recurrent(torch.nn.RNNBase):
@@ -152,7 +152,7 @@ class Recurrent(torch.nn.RNNBase):
 def _checked_lengths(lengths: Tensor | Sequence[int], batch: int, steps: int, backend: str) -> Tensor:
     if not isinstance(lengths, Tensor):
         lengths = torch.as_tensor(lengths)
-    if lengths.dtype not in _INTEGERS or lengths.shape != (batch,):
+    if lengths.dtype not in INTEGERS or lengths.shape != (batch,):
         raise ValueError(
             f"lengths must hold one integer for each of the {batch} rows, "
             f"got {lengths.dtype} of size {list(lengths.shape)}"

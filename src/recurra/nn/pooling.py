@@ -7,7 +7,8 @@ import torch
 from torch import Tensor
 
 from recurra import settings
-from recurra.kernels.eager import cpu_kernels, runs_eagerly_on_cpu
+from recurra.kernels.checks import INTEGERS, check_length_range, sizes_of
+from recurra.kernels.eager import cpu_kernels, is_eager, runs_eagerly_on_cpu
 from recurra.nn.wide import Linear
 
 
@@ -45,13 +46,16 @@ class Pooling(torch.nn.Module):
 
     def forward(self, steps: Tensor, lengths: Tensor | Sequence[int]) -> Tensor:
         lengths = torch.as_tensor(lengths, device=steps.device)
-        if lengths.shape != steps.shape[:1]:
+        if lengths.shape != sizes_of("steps", steps, 3)[:1] or lengths.dtype not in INTEGERS:
             raise ValueError(f"lengths must hold one integer for each of the {len(steps)} rows")
+        # On a GPU, reading the lengths would make the host wait.
+        if is_eager(lengths) and lengths.is_cpu:
+            check_length_range(lengths, steps.shape[1])
         if self.kind == "last":
             return _zero_where_empty(self.merge(self._last(steps, lengths)), lengths)
         steps = self.merge(steps)
         if self.kind == "max" and runs_eagerly_on_cpu(steps):
-            peaks = steps.gather(1, cpu_kernels("pooling").peak_steps(steps, lengths)[:, None]).squeeze(1)
+            peaks = steps.gather(1, cpu_kernels("pooling").peak_steps(steps, lengths.long())[:, None]).squeeze(1)
             return peaks if lengths.numpy().all() else _zero_where_empty(peaks, lengths)
         real = (torch.arange(steps.shape[1], device=steps.device) < lengths[:, None])[..., None]
         if self.kind == "max":

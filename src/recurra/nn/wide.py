@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import cross_entropy
 
+from recurra.kernels.checks import INTEGERS
 from recurra.kernels.eager import cpu_kernels, is_eager, runs_eagerly_on_cpu
 
 _CHUNK_ROWS = 2048
@@ -36,7 +37,7 @@ def softmax_loss(x: Tensor, weight: Tensor, bias: Tensor, targets: Tensor, smoot
     """The summed cross-entropy of `linear(x, weight, bias)`, for `x` of [tokens, width]. Target -1 is skipped."""
     if not _fits_softmax(x, weight, bias, targets) or not 0 <= smoothing <= 1:
         return _plain_losses(x, weight, bias, targets, smoothing).sum()
-    return cpu_kernels("softmax").summed_loss(x.float(), weight, bias, targets, smoothing)
+    return cpu_kernels("softmax").summed_loss(x.float(), weight, bias, targets.long(), smoothing)
 
 
 @torch.no_grad()
@@ -44,10 +45,12 @@ def log_probabilities(x: Tensor, weight: Tensor, bias: Tensor, targets: Tensor) 
     """Each target's log-probability under the same softmax, [tokens]; zero for target -1. It has no gradient."""
     if not _fits_softmax(x, weight, bias, targets):
         return -_plain_losses(x, weight, bias, targets, 0.0)
-    return -cpu_kernels("softmax").losses(x.float(), weight, bias, targets)
+    return -cpu_kernels("softmax").losses(x.float(), weight, bias, targets.long())
 
 
 def _plain_losses(x: Tensor, weight: Tensor, bias: Tensor, targets: Tensor, smoothing: float) -> Tensor:
+    if targets.dtype not in INTEGERS:
+        raise RuntimeError(f"Expected integers as targets, got {targets.dtype}")
     chunks = zip(x.split(_CHUNK_ROWS), targets.long().split(_CHUNK_ROWS), strict=True)
     options: dict = {"reduction": "none", "label_smoothing": smoothing, "ignore_index": -1}
     return torch.cat([cross_entropy(linear(rows, weight, bias), wanted, **options) for rows, wanted in chunks])
@@ -73,6 +76,7 @@ def _fits_softmax(x: Tensor, weight: Tensor, bias: Tensor, targets: Tensor) -> b
         _fits_kernels(x, weight, bias)
         and bias is not None
         and targets.is_cpu
+        and targets.dtype in INTEGERS
         and targets.shape == x.shape[:-1]
         and x.dim() == 2
     )

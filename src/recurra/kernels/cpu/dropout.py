@@ -6,6 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from recurra.kernels.checks import checked
 from recurra.kernels.cpu.jit import kernel
 from recurra.kernels.cpu.threads import launch, parts_for
 
@@ -26,9 +27,11 @@ _drop = kernel(_drop, _nrt=False)
 
 
 def _apply(x: Tensor, seed: int, rate: float) -> Tensor:
-    out = torch.empty(x.shape, dtype=torch.float32)
-    parts = parts_for(x.numel())
-    launch(_drop, parts, x.detach().contiguous().numpy().reshape(-1), out.numpy().reshape(-1), seed, rate)
+    if not 0 <= rate < 1:
+        raise ValueError(f"Expected a dropout rate from 0 to below 1, got {rate}")
+    x = checked("x", x.detach(), x.shape)
+    out = x.new_empty(x.shape)
+    launch(_drop, parts_for(x.numel()), x.numpy().reshape(-1), out.numpy().reshape(-1), seed, rate)
     return out
 
 

@@ -8,6 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from recurra.kernels.checks import check_indices, check_tensor, checked, dense, sizes_of
 from recurra.kernels.cpu import memory
 from recurra.kernels.cpu.jit import inline, kernel
 from recurra.kernels.cpu.threads import launch, parts_for
@@ -90,8 +91,6 @@ def _update_rows(
     floor, log_beta = np.float32(epsilon * math.sqrt(1 - beta**step)), math.log(beta)
     for place in range(part * len(rows) // parts, (part + 1) * len(rows) // parts):
         row, coming = rows[place], rows[min(place + _AHEAD, len(rows) - 1)]
-        if not 0 <= row < len(table):
-            raise IndexError
         _fetch_row(table, coming)
         _fetch_row(squares, coming)
         fade = np.float32(math.exp(log_beta * (step - last_steps[row])))
@@ -105,6 +104,7 @@ def _update_rows(
 
 def sum_rows(table: Tensor, ids: Tensor) -> Tensor:
     """`table[ids].sum(-2)` without row 0. The table's gradient is sparse."""
+    check_tensor("the table", table, sizes_of("the table", table, 2))
     if torch.is_grad_enabled():
         return _SumRows.apply(table, ids)
     return _add_rows(table, _checked(ids, len(table)), ids.shape[:-1])
@@ -123,21 +123,18 @@ def sparse_gradient(rows: np.ndarray, d_rows: Tensor, shape: torch.Size) -> Tens
 
 
 def _checked(ids: Tensor, size: int) -> np.ndarray:
-    given = ids.numpy()
-    # Seen as unsigned, a negative id is a huge one.
-    if given.view(f"u{given.itemsize}").max(initial=0) >= size:
-        raise IndexError("index out of range in self")
-    return given.astype(np.int32, order="C").reshape(-1, ids.shape[-1])
+    check_indices("Id", ids, size)
+    return ids.numpy().astype(np.int32, order="C").reshape(math.prod(ids.shape[:-1]), ids.shape[-1])
 
 
 def _add_rows(table: Tensor, ids: np.ndarray, shape: torch.Size) -> Tensor:
-    sums, rows = memory.empty(*shape, table.shape[1]), np.ascontiguousarray(table.detach().numpy())
+    sums, rows = memory.empty(*shape, table.shape[1]), dense(table.detach()).numpy()
     launch(_sum_rows, parts_for(sums.numel()), rows, ids, sums.numpy().reshape(len(ids), table.shape[1]))
     return sums
 
 
 def _used_rows(ids: np.ndarray, size: int) -> tuple[np.ndarray, np.ndarray]:
-    slots, rows = np.zeros(size, np.int32), np.empty(min(size, ids.size) + 2, np.int64)
+    slots, rows = np.zeros(max(size, 1), np.int32), np.empty(min(size, ids.size) + 2, np.int64)
     return slots, rows[: _number_rows(ids, slots, rows)]
 
 
@@ -153,7 +150,7 @@ class _SumRows(torch.autograd.Function):
         size, width = ctx.shape
         slots, rows = _used_rows(ctx.ids, size)
         d_rows = d_sums.new_empty(len(rows) - 1, width)
-        flat = d_sums.contiguous().numpy().reshape(len(ctx.ids), width)
+        flat = dense(d_sums).numpy().reshape(len(ctx.ids), width)
         launch(_sum_gradients, parts_for(flat.size), flat, ctx.ids, slots, d_rows.numpy())
         return sparse_gradient(rows[1:], d_rows, ctx.shape), None
 
@@ -176,9 +173,13 @@ def update_rows(
     Dense Adam would spread a row's update over the next steps through momentum, and let its second moment fade at every
     step. Here the row moves by that whole amount at once, and the fading is caught up with when it is next used.
     """
-    rows, d_rows = indices.contiguous().numpy()[0], values.contiguous().numpy()
-    if squares.shape != table.shape or len(last_steps) != len(table) or d_rows.shape != (len(rows), table.shape[1]):
-        raise ValueError("The gradient and the optimiser's state must fit the table.")
+    (size, width), count = sizes_of("the table", table, 2), sizes_of("indices", indices, 2)[1]
+    check_tensor("the table", table, (size, width))
+    check_tensor("squares", squares, (size, width))
+    check_tensor("last_steps", last_steps, (size,), torch.int64)
+    check_indices("Row", indices, size)
+    rows = checked("indices", indices, (1, count), torch.int64).numpy()[0]
+    d_rows = checked("values", values, (count, width)).numpy()
     state = table.numpy(), squares.numpy(), last_steps.numpy()
     launch(_update_rows, parts_for(d_rows.size), *state, rows, d_rows, step, rate, beta, scale, epsilon)
     torch.autograd.graph.increment_version(table)

@@ -6,11 +6,13 @@ import torch
 from torch import Tensor
 
 from recurra.kernels import kept
-from recurra.kernels.arguments import Layer, check_layer, check_tensor
+from recurra.kernels.arguments import Layer, check_layer
+from recurra.kernels.checks import checked, sizes_of
 from recurra.kernels.cpu import memory
 from recurra.kernels.cpu.bfloat16 import pairs_wanted
 from recurra.kernels.cpu.layer import Call, groups_for, refuse
-from recurra.kernels.cpu.layout import NO_GRID, NO_POOLING, NO_TABLE, NO_WEIGHTS, Table
+from recurra.kernels.cpu.layout import NO_GRID, NO_HEAD, NO_TABLE, NO_WEIGHTS, Head, Table
+from recurra.kernels.cpu.linear import pack
 from recurra.kernels.cpu.passes import forward_pass
 from recurra.kernels.cpu.threads import thread_pool, threads_for
 
@@ -19,10 +21,19 @@ _LARGEST_TABLE = 1 << 24  # floats
 
 
 class Packed:
-    """One layer's weights, ready for the time loop. If it has `terms`, it reads the ids of the embedding `vectors`."""
+    """One layer's weights, ready for the time loop. If it has `terms`, it reads the ids of the embedding `vectors`.
+
+    A `head` is the weight and bias of a dense layer, which pooled vectors then go through.
+    """
 
     def __init__(
-        self, cell: str, weights: Sequence[Tensor], directions: int, paired: bool, vectors: Tensor | None = None
+        self,
+        cell: str,
+        weights: Sequence[Tensor],
+        directions: int,
+        paired: bool,
+        vectors: Tensor | None = None,
+        head: Sequence[Tensor] = (),
     ) -> None:
         size, features = (0, weights[0].shape[-1]) if vectors is None else vectors.shape
         layer = Layer(
@@ -38,7 +49,12 @@ class Packed:
             table = Table(call.address(self.terms), size, call.address(vectors), 0)
         # A pass over no rows does nothing but pack and project.
         call.forward(None, [None], None, packed=self._address, table=table)
-        self._table = table._replace(vectors=0)
+        self._table, self.head = table._replace(vectors=0), NO_HEAD
+        if head:
+            columns = len(head[0])
+            panels = pack(checked("the head's weight", head[0], (columns, self.width)).T, False)
+            self._head = panels, checked("the head's bias", head[1], (columns,)).detach()
+            self.head = Head(call.address(panels), call.address(self._head[1]), columns)
 
     def run(
         self,
@@ -49,13 +65,16 @@ class Packed:
         output: Addresses = NO_GRID,
         first: Addresses = (0, 0),
         last: Addresses = (0, 0),
-        pooling: Addresses = NO_POOLING,
+        result: int = 0,
+        peak: bool = False,
     ) -> None:
-        """The arguments are `Pass`'s, and the caller answers for the addresses."""
+        """The caller answers for these addresses of a `Pass`. `result` takes the pooled vectors, or the head's."""
         layout, directions = self.layout, self.directions
         threads = threads_for(batch * steps * layout.packed_size)
         groups = groups_for(threads, directions, batch) if threads > 1 else 1
-        scratch = memory.scratch(directions * groups * layout.forward_size)
+        size = directions * groups * layout.forward_size
+        scratch = memory.scratch(size + batch * self.width).data_ptr() >> 2
+        pooled, logits = (scratch + size, result) if self.head is not NO_HEAD else (result, 0)
         job = (  # a `Pass`, which would take longer to name than to fill
             thread_pool() if threads > 1 else 0,
             threads,
@@ -72,9 +91,11 @@ class Packed:
             0,
             0,
             self._address,
-            scratch.data_ptr() >> 2,
+            scratch,
             self._table,
-            pooling,
+            (pooled, 0, peak),
+            self.head,
+            logits,
         )
         if not self._pass(layout, job):
             refuse(lengths, steps)
@@ -91,18 +112,17 @@ def run_stack(
     """The output and the final state of a (cell, layers, directions) stack, or None if its weights cannot be kept."""
     paired = pairs_wanted()
     stack = kept.keep(weights, (shape, paired), _pack_stack, *shape, weights, paired)
-    if stack is None or x.shape[2] != stack[0].layout.features:
+    if stack is None:
         return None
-    (outer, inner, features), layout = x.shape, stack[0].layout
+    (outer, inner, _), layout = sizes_of("x", x, 3), stack[0].layout
     batch, steps = (outer, inner) if batch_first else (inner, outer)
     state_shape, apart = (shape[1] * shape[2], batch, layout.hidden), shape[2] * batch * layout.hidden
-    for name, part in zip("hc", state, strict=False):
-        check_tensor(name, part, state_shape, torch.float32, x)
-    state, lengths = [*map(memory.dense, state)], None if lengths is None else memory.dense(lengths)
+    x, features = checked("x", x, (outer, inner, layout.features)), layout.features
+    state = [checked(name, part, state_shape) for name, part in zip("hc", state, strict=False)]
+    lengths = None if lengths is None else checked("lengths", lengths, (batch,), torch.int64)
     final = [x.new_empty(state_shape) for _ in range(layout.states)]
     h, c = (state[0].data_ptr() >> 2, state[-1].data_ptr() >> 2) if state else (0, 0)
     last_h, last_c = final[0].data_ptr() >> 2, final[-1].data_ptr() >> 2
-    x = memory.dense(x)
     for index, packed in enumerate(stack):
         output, at = memory.empty(outer, inner, packed.width), index * apart
         grids = _grid(x, inner, features, batch_first), _grid(output, inner, packed.width, batch_first)

@@ -11,6 +11,8 @@ from typing import Any, get_args, get_origin, get_type_hints
 from llvmlite import binding
 from numba import njit, types
 from numba.core import cgutils, event
+from numba.core.caching import FunctionCache
+from numba.core.runtime import rtsys
 from numba.extending import lower_builtin, type_callable
 from numpy import ndarray
 
@@ -21,6 +23,15 @@ _HERE = Path(__file__).parent
 _SOURCES = hashlib.sha256(
     b"".join(path.read_bytes() for path in (_HERE.parent / "cells.py", *sorted(_HERE.glob("*.py"))))
 ).hexdigest()[:10]
+
+
+class _Cache(FunctionCache):
+    def load_overload(self, signature: Any, context: Any) -> Any:
+        """Numba's own first imports all that it could compile, SciPy included. Loading needs only its allocator."""
+        rtsys.initialize(context)
+        with self._guard_against_spurious_io_errors():
+            return self._load_overload(signature, context)
+        return None
 
 
 def _jit(function: Callable[..., Any], variant: str, **options: object) -> Any:
@@ -34,7 +45,7 @@ def kernel(function: Callable[..., Any], variant: str = "", **options: object) -
     dispatcher = _jit(function, variant, **options)
     # Numba tries NUMBA_CACHE_DIR, the package's folder and the user's cache folder, and raises if none is writable.
     with suppress(RuntimeError):
-        dispatcher.enable_caching()
+        dispatcher._cache = _Cache(function)
     return dispatcher
 
 

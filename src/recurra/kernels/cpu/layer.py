@@ -11,13 +11,15 @@ from typing import Any, NoReturn, Self
 import torch
 from torch import Tensor
 
-from recurra.kernels.arguments import Layer, check_length_range
+from recurra.kernels.arguments import Layer
 from recurra.kernels.cells import CELLS
+from recurra.kernels.checks import check_length_range, dense
 from recurra.kernels.cpu import memory
 from recurra.kernels.cpu.bfloat16 import pairs_wanted
 from recurra.kernels.cpu.layout import NO_GRID, Grid, Pass, layout_of
 from recurra.kernels.cpu.operands import round_up
 from recurra.kernels.cpu.passes import backward_pass, forward_pass
+from recurra.kernels.cpu.target import BFLOAT16
 from recurra.kernels.cpu.threads import thread_pool, threads_for
 from recurra.kernels.cpu.vectors import LANES, LINE
 
@@ -59,7 +61,7 @@ def refuse(lengths: Tensor | None, steps: int) -> NoReturn:
     """Say why a pass did nothing."""
     if lengths is not None:
         check_length_range(lengths, steps)
-    raise IndexError("index out of range in self")
+    raise IndexError("An id is out of bounds for the embedding")
 
 
 class Call:
@@ -79,8 +81,8 @@ class Call:
 
     @classmethod
     def resume(cls, layer: Layer, saved: Tensor) -> Self:
-        groups, paired = _Header.from_address(saved.data_ptr())
-        call = cls(layer, bool(paired))
+        groups, paired = saved[:2].tolist()
+        call = cls(layer, bool(paired) and BFLOAT16)
         call.groups = max(1, min(int(groups), layer.batch))
         return call
 
@@ -112,7 +114,7 @@ class Call:
     def address(self, tensor: Tensor | None) -> int:
         if tensor is None:
             return 0
-        self._held.append(memory.dense(tensor))
+        self._held.append(dense(tensor))
         return self._held[-1].data_ptr() >> 2
 
     def _describe(

@@ -87,7 +87,15 @@ class Pooling(NamedTuple):
     peak: int  # whether that is where the feature peaks, or else the last
 
 
-NO_GRID, NO_TABLE, NO_POOLING = Grid(0, 0, 0), Table(0, 0, 0, 0), Pooling(0, 0, 0)
+class Head(NamedTuple):
+    """A dense layer over the pooled vectors, in float32."""
+
+    panels: int
+    bias: int
+    columns: int
+
+
+NO_GRID, NO_TABLE, NO_POOLING, NO_HEAD = Grid(0, 0, 0), Table(0, 0, 0, 0), Pooling(0, 0, 0), Head(0, 0, 0)
 NO_WEIGHTS = (0, 0, 0, 0, 0, 0, 0, 0)  # they are packed already
 
 
@@ -112,6 +120,8 @@ class Pass(NamedTuple):
     scratch: int
     table: Table = NO_TABLE
     pooling: Pooling = NO_POOLING
+    head: Head = NO_HEAD
+    logits: int = 0  # where the head writes
 
 
 def _offsets(*sizes: int) -> list[int]:

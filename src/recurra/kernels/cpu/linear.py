@@ -1,11 +1,13 @@
 """Dense layers on our own product, which is twice as fast as `torch.mm` where that is MKL on an AMD processor."""
 
+import math
 from typing import Any
 
 import torch
 from torch import Tensor
 
 from recurra.kernels import kept
+from recurra.kernels.checks import check_tensor, sizes_of
 from recurra.kernels.cpu import memory
 from recurra.kernels.cpu.bfloat16 import pairs_wanted
 from recurra.kernels.cpu.jit import inline
@@ -21,12 +23,12 @@ _ROOM = _RIGHT_ROOM + left_size(_ROWS, _DEPTH)
 
 
 def linear(x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
-    """For checked float32 tensors. `x` is [..., features]."""
+    """`x` is [..., features]."""
     paired = pairs_wanted()
     if torch.is_grad_enabled() and any(tensor is not None and tensor.requires_grad for tensor in (x, weight, bias)):
         kept.forget(weight)
         return _Linear.apply(x, weight, bias, paired)
-    matrix = weight.T
+    matrix = weight.t()
     return multiply(x, matrix, paired, bias, kept.keep([weight], (matrix.shape, paired), pack, matrix, paired))
 
 
@@ -52,8 +54,9 @@ class _Linear(torch.autograd.Function):
         )
 
 
-def readable(tensor: Tensor) -> Tensor:
-    """The vector or matrix itself, or a copy if the kernels could not read it."""
+def readable(name: str, tensor: Tensor, shape: tuple[int, ...]) -> Tensor:
+    """Like `checks.checked`, but a product can read a vector or matrix if any of its strides is 1."""
+    check_tensor(name, tensor, shape)
     if tensor.data_ptr() & 3 or tensor.is_neg() or 1 not in tensor.stride():
         return tensor.clone(memory_format=torch.contiguous_format)
     return tensor
@@ -66,7 +69,8 @@ def strided(matrix: Tensor) -> Strided:
 
 def pack(matrix: Tensor, paired: bool) -> Tensor:
     """A matrix of [depth, columns] in panels."""
-    matrix, (depth, columns) = readable(matrix), matrix.shape
+    depth, columns = sizes_of("a matrix", matrix, 2)
+    matrix = readable("a matrix", matrix, (depth, columns))
     packed = memory.empty(packed_size(depth, columns, paired))
     launch(_pack, threads_for(16 * depth * columns), packed.data_ptr() >> 2, strided(matrix), depth, columns, paired)
     return packed
@@ -75,11 +79,13 @@ def pack(matrix: Tensor, paired: bool) -> Tensor:
 def multiply(
     left: Tensor, right: Tensor, paired: bool, bias: Tensor | None = None, packed: Tensor | None = None
 ) -> Tensor:
-    """`left @ right + bias`, where `packed` may hold `pack(right)`. No size is zero."""
-    depth, columns = right.shape
+    """`left @ right + bias`, for a depth above zero. `packed` may hold `pack(right)`."""
+    (depth, columns), rows = sizes_of("a matrix", right, 2), math.prod(left.shape[:-1])
     result = memory.empty(*left.shape[:-1], columns)
-    left = readable(left if left.dim() == 2 else left.reshape(-1, depth))
-    right, bias, rows = readable(right), None if bias is None else readable(bias), left.shape[0]
+    left = readable("x", left if left.dim() == 2 else left.reshape(rows, -1), (rows, depth))
+    right = readable("a matrix", right, (depth, columns))
+    bias = None if bias is None else readable("a bias", bias, (columns,))
+    check_tensor("packed panels", packed, (packed_size(depth, columns, paired),))
     # A few rows take as long as the weights take to arrive.
     parts = threads_for(max(rows, 4) * columns * depth)
     scratch = memory.scratch(parts * _ROOM)

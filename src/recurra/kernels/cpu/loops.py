@@ -39,9 +39,10 @@ TERMS = STATES = GATES = 0
 SUMS_TERMS = False
 
 
-def loops_of(cell_name: str) -> tuple[Any, Any]:
+def names_of(cell_name: str) -> dict[str, Any]:
+    """What a kernel that is written once for all cells must be bound to."""
     cell = CELLS[cell_name]
-    names = {
+    return {
         "cell_step": inline(bind(cell.step, sigmoid=sigmoid, tanh=tanh, relu=relu), cell_name),
         "cell_derivative": inline(bind(cell.derivative, sigmoid=sigmoid, tanh=tanh, relu=relu), cell_name),
         "TERMS": cell.terms,
@@ -49,6 +50,10 @@ def loops_of(cell_name: str) -> tuple[Any, Any]:
         "GATES": len(cell.gates),
         "SUMS_TERMS": cell.sums_terms,
     }
+
+
+def loops_of(cell_name: str) -> tuple[Any, Any]:
+    names = names_of(cell_name)
     return inline(bind(_forward, **names), cell_name), inline(bind(_backward, **names), cell_name)
 
 

@@ -12,13 +12,14 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from recurra.kernels.checks import CPU
+
 _SMALL = 1 << 20  # floats; the ordinary allocator keeps these
 _LARGEST = 1 << 26  # floats; larger blocks are not kept
 _ALIGNMENT = 64  # bytes
 
 # A deque needs no lock, which matters because a finaliser may run at any point, on any thread.
 _free: deque[np.ndarray] = deque(maxlen=24)
-_CPU = torch.device("cpu")
 _thread = threading.local()
 
 
@@ -36,7 +37,7 @@ def empty(*shape: int) -> Tensor:
     """A float32 tensor, aligned to a cache line, whose memory is kept for reuse when nothing refers to it any more."""
     size = math.prod(shape)
     if not _SMALL < size <= _LARGEST:
-        return torch.empty(*shape, dtype=torch.float32, device=_CPU)
+        return torch.empty(*shape, dtype=torch.float32, device=CPU)
     block = _reuse(size)
     if block is None:
         # Room to spare serves batches of many lengths, and costs nothing until it is touched.
@@ -45,13 +46,6 @@ def empty(*shape: int) -> Tensor:
     view = block[:size].reshape(shape)
     weakref.finalize(view, _free.append, block).atexit = False
     return torch.from_numpy(view)
-
-
-def dense(tensor: Tensor) -> Tensor:
-    """The tensor itself if its values lie in order in its memory, and otherwise a copy."""
-    if tensor.is_contiguous() and not tensor.data_ptr() & 3 and not tensor.is_neg():
-        return tensor
-    return tensor.clone(memory_format=torch.contiguous_format)
 
 
 def _reuse(size: int) -> np.ndarray | None:

@@ -13,6 +13,8 @@ from recurra.kernels.cpu.bands import deal_rows
 from recurra.kernels.cpu.jit import entry
 from recurra.kernels.cpu.layout import Grid, Layout, Pass, Weights
 from recurra.kernels.cpu.loops import loops_of
+from recurra.kernels.cpu.operands import panels_at
+from recurra.kernels.cpu.product import product
 from recurra.kernels.cpu.tables import ids_in_range, project, unproject
 from recurra.kernels.cpu.threads import run_parts
 from recurra.kernels.cpu.weights import collect, pack
@@ -39,6 +41,10 @@ def _forward_pass(layout: Layout, job: Pass) -> bool:
     if job.table.vectors:
         project(layout, job)
     run_parts(loop, job.pool, job.directions * job.groups, (layout, job, rows))
+    if job.logits:
+        (panels, bias, columns), width = job.head, job.directions * layout.hidden
+        pooled, size = (job.pooling.values, width, 1), (job.batch, columns, width)
+        product((job.logits, columns), (bias, 0), pooled, panels_at(panels, width, False), size, False)
     return True
 
 

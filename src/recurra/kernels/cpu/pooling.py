@@ -6,6 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from recurra.kernels.checks import checked, sizes_of
 from recurra.kernels.cpu.jit import kernel
 from recurra.kernels.cpu.threads import launch
 
@@ -24,9 +25,10 @@ def _find_peaks(part: int, parts: int, x: np.ndarray, lengths: np.ndarray, best:
 
 def peak_steps(x: Tensor, lengths: Tensor) -> Tensor:
     """For `x` of [batch, time, features], the step of each feature's largest value within the row's length."""
-    values = x.detach().contiguous().numpy()
+    values = checked("x", x.detach(), sizes_of("x", x, 3)).numpy()
+    lengths = checked("lengths", lengths, (len(x),), torch.int64)
     best = values[:, 0].copy()
     peaks = np.zeros(best.shape, np.int32)
     parts = min(torch.get_num_threads(), 1 + values.size // 100_000)
-    launch(_find_peaks, parts, values, np.ascontiguousarray(lengths.numpy(), np.int64), best, peaks)
+    launch(_find_peaks, parts, values, lengths.numpy(), best, peaks)
     return torch.from_numpy(peaks).long()

@@ -4,6 +4,7 @@ The input is vectors of [batch, time, features] or, with `ids` of [batch, time, 
 distinct id is multiplied by W_ih only once: once a batch in training, and otherwise once for all.
 """
 
+from collections.abc import Sequence
 from typing import Any
 
 import torch
@@ -11,6 +12,7 @@ from torch import Tensor
 
 from recurra.kernels import kept
 from recurra.kernels.arguments import Layer, check_layer
+from recurra.kernels.checks import check_indices, check_tensor, checked, sizes_of
 from recurra.kernels.cpu import memory
 from recurra.kernels.cpu.bfloat16 import pairs_wanted
 from recurra.kernels.cpu.embedding import renumber, sparse_gradient, sum_rows
@@ -19,25 +21,33 @@ from recurra.kernels.cpu.layer import Call, saved_size
 
 
 def read_kept(
-    cell: str, directions: int, weights: list[Any], source: Tensor, ids: Tensor | None, lengths: Tensor, peak: bool
+    cell: str,
+    directions: int,
+    weights: list[Any],
+    source: Tensor,
+    ids: Tensor | None,
+    lengths: Tensor,
+    peak: bool,
+    head: Sequence[Tensor] = (),
 ) -> Tensor | None:
-    """`read` without gradients or dropout, or None if the weights cannot be kept."""
-    paired, (table, watched) = pairs_wanted(), (None, weights) if ids is None else (source, [*weights, source])
-    packed = kept.keep(watched, (cell, paired, ids is None), Packed, cell, weights, directions, paired, table)
+    """`read` without gradients or dropout, and then through any `head`. None if the weights cannot be kept."""
+    paired = pairs_wanted()
+    table, watched = (None, [*weights, *head]) if ids is None else (source, [*weights, *head, source])
+    packed = kept.keep(watched, (cell, paired, len(watched)), Packed, cell, weights, directions, paired, table, head)
     if packed is None:
         return None
     if ids is not None and packed.terms is None:
         source, ids = sum_rows(source, ids), None
     elif ids is not None and ids.dtype != torch.int32:
-        ids = ids.clamp(-1, len(source)).int()
-    x, lengths = memory.dense(source if ids is None else ids), memory.dense(lengths)
-    batch, steps, features = x.shape
-    if ids is None and features != packed.layout.features:
-        return None
-    pooled = source.new_empty(batch, packed.width)
-    grid, pooling = (x.data_ptr() >> 2, steps * features, features), (pooled.data_ptr() >> 2, 0, peak)
-    packed.run(batch, steps, lengths, grid, pooling=pooling)
-    return pooled
+        check_indices("Id", ids, len(source))
+        ids = ids.int()
+    x, features, dtype = (source, packed.layout.features, torch.float32) if ids is None else (ids, 1, torch.int32)
+    batch, steps, _ = sizes_of("x", x, 3)
+    x, lengths = checked("x", x, (batch, steps, features), dtype), checked("lengths", lengths, (batch,), torch.int64)
+    result = source.new_empty(batch, packed.head.columns if head else packed.width)
+    grid = x.data_ptr() >> 2, steps * features, features
+    packed.run(batch, steps, lengths, grid, result=result.data_ptr() >> 2, peak=peak)
+    return result
 
 
 def read(layer: Layer, ids: Tensor | None, peak: bool) -> Tensor:
@@ -50,7 +60,8 @@ class _Read(torch.autograd.Function):
     def forward(ctx: Any, given: tuple[Layer, Tensor | None, bool], source: Tensor, *weights: Tensor) -> Tensor:
         (layer, ids, peak), ctx.lookup = given, None
         if ids is not None:
-            size, features = source.shape
+            size, features = sizes_of("the table", source, 2)
+            check_tensor("ids", ids, (*sizes_of("ids", ids, 3)[:2], 1), ids.dtype)
             ctx.lookup = renumber(ids, size)
             layer = layer._replace(x=source.as_strided((*ids.shape[:2], features), (0, 0, 1)))
         check_layer(layer)
@@ -59,13 +70,17 @@ class _Read(torch.autograd.Function):
         pooling = call.address(pooled), call.address(pooled_steps), peak
         call.forward(None, [None], saved, pooling=pooling, **_table_fields(call, source, ctx.lookup, 1))
         ctx.save_for_backward(saved, pooled_steps, layer.lengths, source, *weights)
-        ctx.layer = layer
+        ctx.layer, ctx.shapes = layer, [tensor.shape for tensor in (source, *weights)]
         return pooled
 
     @staticmethod
     @torch.autograd.function.once_differentiable
     def backward(ctx: Any, d_pooled: Tensor) -> tuple[Tensor | None, ...]:
         (saved, pooled_steps, _, source, *weights), lookup = ctx.saved_tensors, ctx.lookup
+        # An assignment to `.data` since the forward pass would have gone past autograd's own check.
+        for tensor, shape in zip((source, *weights), ctx.shapes, strict=True):
+            check_tensor("an input or a weight", tensor, shape)
+        check_layer(ctx.layer)
         call, d_weights = Call.resume(ctx.layer, saved), [memory.empty(*weight.shape) for weight in weights]
         shape = (len(lookup[0]), 1, source.shape[1]) if lookup else source.shape
         d_x = memory.empty(*shape) if ctx.needs_input_grad[1] else None

@@ -11,6 +11,7 @@ import torch
 from torch import Tensor
 
 from recurra.kernels import kept
+from recurra.kernels.checks import check_indices, check_tensor, sizes_of
 from recurra.kernels.cpu import memory
 from recurra.kernels.cpu.activations import exp
 from recurra.kernels.cpu.bfloat16 import pairs_wanted
@@ -44,7 +45,7 @@ class _Chunk(NamedTuple):
 
 
 def losses(x: Tensor, weight: Tensor, bias: Tensor, targets: Tensor) -> Tensor:
-    """Each token's cross-entropy, for checked tensors, without a gradient."""
+    """Each token's cross-entropy, without a gradient."""
     return _run(x, weight, bias, targets, 0.0, False)[0]
 
 
@@ -71,15 +72,16 @@ class _Loss(torch.autograd.Function):
 @torch.no_grad()
 def _run(x: Tensor, weight: Tensor, bias: Tensor, targets: Tensor, smoothing: float, learn: bool) -> list[Tensor]:
     """Each token's loss and, to `learn`, the gradients of their sum for `x`, the weight and the bias."""
-    weight, bias, (classes, width), paired = readable(weight), readable(bias), weight.shape, pairs_wanted()
+    (classes, width), paired = sizes_of("a matrix", weight, 2), pairs_wanted()
+    weight, bias = readable("a matrix", weight, (classes, width)), readable("a bias", bias, (classes,))
+    check_tensor("x", x, (len(x), width))
+    check_tensor("targets", targets, (len(x),), torch.int64)
     real = (targets != -1).nonzero()[:, 0]
-    targets = targets[real].long()
+    targets = targets[real]
+    check_indices("Target", targets, classes)
     each = x.new_zeros(len(x))
     if not len(real):
         return [each, *map(torch.zeros_like, (x, weight, bias) if learn else ())]
-    for target in map(int, targets.aminmax()):
-        if not 0 <= target < classes:
-            raise IndexError(f"Target {target} is out of bounds.")
 
     most = min(max(_LOGITS // classes // PANEL * PANEL, _FEWEST_TOKENS), _MOST_TOKENS)
     size = round_up(ceil(len(real) / ceil(len(real) / most)), PANEL)

@@ -31,7 +31,7 @@ _BUNDLED = Path(torch.__file__).parent / "lib" / _LIBRARY
 _TORCH = ctypes.CDLL(str(_BUNDLED) if _BUNDLED.exists() else _LIBRARY)
 _PARALLEL_FOR_ADDRESS = ctypes.cast(_TORCH.torch_parallel_for, ctypes.c_void_p).value or 0
 
-_WORTH_THREADS = 1 << 19  # multiplications, some ten microseconds
+WORTH_THREADS = 1 << 19  # multiplications, some ten microseconds
 # Below this many values, waking a second thread costs more than it saves.
 _VALUES_A_THREAD = 50_000
 
@@ -49,7 +49,7 @@ def launch(serial_kernel: Any, parts: int, *args: object) -> None:
 
 
 def threads_for(multiplications: int) -> int:
-    return torch.get_num_threads() if multiplications > _WORTH_THREADS else 1
+    return torch.get_num_threads() if multiplications > WORTH_THREADS else 1
 
 
 def parts_for(values: int) -> int:

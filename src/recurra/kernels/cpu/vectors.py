@@ -78,6 +78,10 @@ def _lanewise(function: Any, emit: Callable[[Any, Any, Any], Any]) -> None:
         lower_builtin(function, *operands)(lower)
 
 
+def _emit_max(builder: Any, x: Any, y: Any) -> Any:
+    return builder.select(builder.fcmp_ordered("<", x, y), y, x)
+
+
 _lanewise(operator.add, lambda builder, x, y: builder.fadd(x, y, flags=["contract"]))
 _lanewise(operator.sub, lambda builder, x, y: builder.fsub(x, y, flags=["contract"]))
 _lanewise(operator.mul, lambda builder, x, y: builder.fmul(x, y, flags=["contract"]))
@@ -86,7 +90,7 @@ _lanewise(operator.gt, lambda builder, x, y: builder.uitofp(builder.fcmp_ordered
 _lanewise(operator.eq, lambda builder, x, y: builder.uitofp(builder.fcmp_ordered("==", x, y), FLOATS))
 # Both keep a NaN in their first argument.
 _lanewise(min, lambda builder, x, y: builder.select(builder.fcmp_ordered(">", x, y), y, x))
-_lanewise(max, lambda builder, x, y: builder.select(builder.fcmp_ordered("<", x, y), y, x))
+_lanewise(max, _emit_max)
 
 
 @intrinsic
@@ -128,6 +132,37 @@ def prefetch(typing: Any, address: Any) -> Any:
 
 def _first_lanes(builder: Any, count: Any) -> Any:
     return builder.icmp_signed("<", INTEGERS(list(range(LANES))), emit_broadcast(builder, builder.trunc(count, I32)))
+
+
+@intrinsic
+def lanes_from(typing: Any, count: Any) -> Any:
+    """Zero in the first `count` lanes, and one in the others."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return builder.uitofp(builder.not_(_first_lanes(builder, args[0])), FLOATS)
+
+    return vector(types.int64), emit
+
+
+def _fold(combine: Callable[[Any, Any, Any], Any]) -> Any:
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        value = args[0]
+        for bit in range(LANES.bit_length() - 1):
+            swapped = builder.shuffle_vector(value, value, INTEGERS([lane ^ (1 << bit) for lane in range(LANES)]))
+            value = combine(builder, value, swapped)
+        return builder.extract_element(value, I32(0))
+
+    return types.float32(vector), emit
+
+
+@intrinsic
+def sum_of_lanes(typing: Any, value: Any) -> Any:
+    return _fold(lambda builder, x, y: builder.fadd(x, y))
+
+
+@intrinsic
+def largest_lane(typing: Any, value: Any) -> Any:
+    return _fold(_emit_max)
 
 
 @intrinsic

@@ -1,11 +1,14 @@
 """Sequences out: an optional encoder, then the decoder and its tied output layer."""
 
 from collections.abc import Mapping
+from typing import Any
 
 import torch
 from torch import Tensor
 
 from recurra.architecture import DecoderArchitecture, ImageEncoderLayout, TextEncoderLayout
+from recurra.kernels import kept
+from recurra.kernels.eager import cpu_kernels, is_eager
 from recurra.networks.generative.decoder import Decoded, Decoder
 from recurra.networks.generative.encoders import ImageEncoder, TextEncoder
 from recurra.networks.generative.parts import TiedEmbedding, dropped, states_of
@@ -31,6 +34,7 @@ class GenerativeNetwork(torch.nn.Module):
         elif layout is not None:
             self.encoder = ImageEncoder(architecture, layout)
         self.decoder = Decoder(architecture)
+        self._stepped = (self.embedding, *self.decoder.modules())  # walking them takes as long as a small step
 
     def forward(self, batch: Batch) -> dict[str, Tensor]:
         """The targets' `log_probs`. A language model goes on from the batch's `h`, if any, and returns its own, with
@@ -62,9 +66,12 @@ class GenerativeNetwork(torch.nn.Module):
     def step(self, batch: Batch, state: Batch) -> tuple[dict[str, Tensor], dict[str, Tensor]]:
         """Extend each hypothesis in `parents` by its token in `tokens`, both [batch, hypotheses]."""
         tokens, h = batch["tokens"], state["h"]
-        # A lone hypothesis is its own parent. A trace must keep the general case.
-        if torch.compiler.is_compiling() or h.shape[1] * tokens.shape[1] > 1:
-            h = h.gather(1, batch["parents"][:, :, None, None].expand(-1, -1, *h.shape[2:]))
+        if is_eager(tokens, h) and not (self.training or torch.is_grad_enabled() or torch.is_autocast_enabled("cpu")):
+            weights = [weight for module in self._stepped for weight in module._parameters.values()]
+            if packed := kept.keep(weights, "decoder", self._pack):
+                log_probs, h = packed.step(tokens, batch["parents"], state)
+                return {"log_probs": log_probs}, {**state, "h": h}
+        h = h.gather(1, batch["parents"][:, :, None, None].expand(-1, -1, *h.shape[2:]))
         decoded = self.decoder(self.embedding(tokens.reshape(-1, 1)), None, h.flatten(0, 1), state)
         log_probs = self.embedding.distribution(decoded.features[:, 0]).view(*tokens.shape, -1)
         return {"log_probs": log_probs}, {**state, "h": decoded.state.reshape(h.shape)}
@@ -87,6 +94,14 @@ class GenerativeNetwork(torch.nn.Module):
         if isinstance(layout, ImageEncoderLayout):
             return batch | {"image": torch.randint(256, (rows, layout.side, layout.side, 3), dtype=torch.uint8)}
         return batch | {"h": 0.1 * torch.randn_like(self.start(batch)["h"])}
+
+    def _pack(self) -> Any:
+        decoder: Any = self.decoder
+        table, project, norm, *queries = (
+            (part.weight, part.bias) for part in (self.embedding, decoder.project, decoder.norm, *decoder.queries)
+        )
+        layers = [layer.current_weights() for layer in decoder.layers]
+        return cpu_kernels("decoding").PackedDecoder(decoder.layers[0].cell, table, layers, queries, project, norm)
 
     def _read(self, batch: Batch, state: Batch) -> Decoded:
         steps = dropped(self.embedding(batch["teacher"][..., 0]), self.architecture.dropout, self.training)

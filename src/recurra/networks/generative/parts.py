@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import embedding
 
-from recurra.kernels.eager import runs_eagerly_on_cpu
+from recurra.kernels.eager import cpu_kernels, runs_eagerly_on_cpu
 from recurra.nn import wide
 from recurra.nn.masks import dropout_mask
 
@@ -45,11 +45,9 @@ class TiedEmbedding(torch.nn.Module):
 def dropped(x: Tensor, rate: float, training: bool) -> Tensor:
     if not (training and rate):
         return x
-    if not runs_eagerly_on_cpu(x):
-        return x * dropout_mask(x.shape, rate, x)
-    from recurra.kernels.cpu.dropout import Dropout
-
-    return Dropout.apply(x, rate)
+    if runs_eagerly_on_cpu(x):
+        return cpu_kernels("dropout").Dropout.apply(x, rate)
+    return x * dropout_mask(x.shape, rate, x)
 
 
 def states_of(cell: str) -> int:

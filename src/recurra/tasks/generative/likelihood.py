@@ -6,8 +6,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from recurra.batching import sorted_batches
-from recurra.engine import Engine
-from recurra.features.written import END, blank_batch, teacher
+from recurra.engine import END, Engine
+from recurra.features.written import blank_batch, teacher
 from recurra.scoring.metrics import Scores
 from recurra.sequences import Ragged, runs
 

@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 
 from recurra.decoding.sampling import Sampler
-from recurra.engine import Engine
+from recurra.engine import END, Engine
 from recurra.errors import DataError
 from recurra.features.tokenizers import CharTokenizer, Tokenizer
-from recurra.features.written import END, as_written, blank_batch, clean, encode_lines, token_name, unknown_ids
+from recurra.features.written import as_written, blank_batch, clean, encode_lines, token_name, unknown_ids
 from recurra.settings import Settings
 from recurra.tasks.streams import Stream
 
