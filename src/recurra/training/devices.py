@@ -1,4 +1,4 @@
-"""Where a run computes."""
+"""Where a run computes, and in what precision."""
 
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
@@ -6,6 +6,9 @@ from contextlib import AbstractContextManager, contextmanager
 import torch
 
 from recurra.errors import SettingsError
+from recurra.kernels import has_bfloat16_products
+
+_BFLOAT16_FROM = 64  # hidden units; narrower layers gain nothing
 
 
 def choose_device(name: str | None) -> torch.device:
@@ -17,6 +20,11 @@ def choose_device(name: str | None) -> torch.device:
     except (RuntimeError, AssertionError, ImportError) as error:
         raise SettingsError(f"--device {name} is not available to PyTorch here. Use --device cpu or auto.") from error
     return device
+
+
+def usual_precision(device: torch.device, hidden_size: int) -> str:
+    low = device.type == "cpu" and hidden_size >= _BFLOAT16_FROM and has_bfloat16_products()
+    return "bfloat16" if low else "float32"
 
 
 @contextmanager

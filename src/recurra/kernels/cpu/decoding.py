@@ -116,13 +116,10 @@ class PackedDecoder:
         matrices += self._pack(*project, joined, width) + self._pack(*table, width, vocabulary)
         units, parts = spaced(hidden), len(layers) * CELLS[cell].states
         rooms = max(joined, width), terms + LANES, terms + LANES, parts * units, width
-        self._plan = _Plan(
-            *(vocabulary, width, hidden, units, len(layers), parts),
-            self._hold(checked("the table", table[0], (vocabulary, width))),
-            *(self._hold(checked("the norm", part, (width,))) for part in norm),
-            self._hold(torch.tensor(matrices, device="cpu")),
-            *accumulate(map(spaced, rooms)),
-        )
+        vectors = checked("the table", table[0], (vocabulary, width)), *(checked("the norm", x, (width,)) for x in norm)
+        addresses = map(self._hold, (*vectors, torch.tensor(matrices, device="cpu")))
+        sizes = vocabulary, width, hidden, units, len(layers), parts
+        self._plan = _Plan._make((*sizes, *addresses, *accumulate(map(spaced, rooms))))
         self._run = _step_of(cell)
 
     def step(self, tokens: Tensor, parents: Tensor, state: Mapping[str, Tensor]) -> tuple[Tensor, Tensor]:

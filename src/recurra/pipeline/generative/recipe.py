@@ -28,6 +28,7 @@ class Choices(CommonChoices):
     token_dropout: float = 0.0
     smoothing: float = 0.0
     window: int = 512
+    output_rate: float = 1.0  # of the token table and the projection that meets it, times the learning rate
     scoring_seconds: float = 0.0  # kept back from the time limit for the last validation
 
 
@@ -120,9 +121,12 @@ def architecture(
 def regimen(run: Run, choices: Choices) -> Regimen:
     plain = run.settings.recipe == "plain"
     low = not plain and run.device.type == "cpu" and choices.hidden_size >= _BFLOAT16_FROM and has_bfloat16_products()
+    output = dict.fromkeys(
+        ("embedding.weight", "decoder.project.weight"), Pace(choices.output_rate, choices.weight_decay)
+    )
     return run.regimen(
         choices,
-        paces={"encoder.ngrams.weight": Pace(3.0, 0.1, 1e-5)},
+        paces=output | {"encoder.ngrams.weight": Pace(3.0, 0.1, 1e-5)},
         unit="tokens",
         precision="bfloat16" if low else "float32",
     )

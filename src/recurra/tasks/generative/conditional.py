@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import polars as pl
 
+from recurra import limits
 from recurra.architecture import DecoderArchitecture
 from recurra.batching import Encoded, sorted_batches
 from recurra.data.options import reading_options
@@ -28,7 +29,7 @@ from recurra.tasks.generative.pairs import Pairs, read_sides
 from recurra.tasks.generative.reading import read_inputs
 from recurra.tasks.task import Predicted, Task
 
-MOST_SOURCE_TOKENS = 5000
+MOST_SOURCE_TOKENS = limits.PAIR_TOKENS
 _HYPOTHESES_A_BATCH, _BATCH_STEPS, _IMAGES_AT_ONCE = 256, 8192, 256
 _SPARE_TOKENS = 10
 _SAMPLES = 10
@@ -160,10 +161,10 @@ class ConditionalTask(Task):
         for start in range(0, len(table), step):
             part = table.take(np.arange(start, min(start + step, len(table))))
             encoded = self.encode(part)
-            if encoded.longest > MOST_SOURCE_TOKENS:
+            if encoded.longest > limits.PAIR_TOKENS:
                 raise DataError(
                     f"{part.locate(int(encoded.costs.argmax()))} has {encoded.longest:,} tokens, and the limit for one "
-                    f"input is {MOST_SOURCE_TOKENS:,}. Give a sentence or a paragraph a row."
+                    f"input is {limits.PAIR_TOKENS:,}. Give a sentence or a paragraph a row."
                 )
             results += self._search(encoded, engine, settings)
         return results
