@@ -4,12 +4,11 @@ import os
 import time
 from collections.abc import Callable
 from functools import partial
-from importlib import import_module
 from importlib.util import find_spec
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from recurra.errors import RecurraError, SettingsError, import_extra
+from recurra.errors import RecurraError, SettingsError, import_extra, within_memory
 from recurra.notes import note, quietly
 from recurra.settings import Settings
 from recurra.summary import summarise
@@ -44,7 +43,7 @@ def train_with(task: str, data: Any, settings: Settings, *, valid: Any = None, s
     from recurra import folder, pipeline
     from recurra.engine import require_trained
 
-    with quietly(settings.quiet):
+    with quietly(settings.quiet), within_memory():
         parent = None if settings.init_from is None else load(settings.init_from)
         if parent is not None:
             require_trained(parent.engine, f"--init-from {settings.init_from}")
@@ -64,13 +63,11 @@ def load(path: str | Path, *, device: str = "cpu") -> "Model":
     contents = folder.read(path)
 
     from recurra.model import Model
-    from recurra.stored import unpack
+    from recurra.tasks.loading import load_task
 
     make_engine = _engine_maker(path, contents, device)
     with folder.reading(path, folder.CONFIG):
-        shape = PRESETS[contents.config["task"]].shape
-        import_module(f"recurra.tasks.{shape}")  # which registers what it stores
-        task = unpack(contents.config["model"], contents.features)
+        task, shape = load_task(contents), PRESETS[contents.config["task"]].shape
         record = {key: value for key, value in contents.config.items() if key not in ("model", "graphs")}
         return Model(task, make_engine(shape, task.architecture), record, contents.history)
 

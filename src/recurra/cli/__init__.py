@@ -12,7 +12,7 @@ from cyclopts import CycloptsError
 
 from recurra.cli import export, inspecting, serving  # noqa: F401  (which add their commands)
 from recurra.cli.commands import app
-from recurra.errors import RecurraError
+from recurra.errors import RecurraError, within_memory
 from recurra.notes import is_first_rank
 
 _BAD_INPUT, _INTERRUPTED = 2, 130
@@ -28,7 +28,8 @@ def main(arguments: Sequence[str] | None = None) -> None:
         sys.stdout = io.StringIO()
     try:
         command, bound, _ = app.parse_args(arguments, print_error=False, exit_on_error=False)
-        command(*bound.args, **bound.kwargs)
+        with within_memory():
+            command(*bound.args, **bound.kwargs)
     except (RecurraError, CycloptsError) as error:
         hint = " `recurra --help` lists the commands and their options." if isinstance(error, CycloptsError) else ""
         if not is_first_rank() and os.environ.get("LOCAL_RANK", "0") != "0":
@@ -47,4 +48,5 @@ def _spare_the_collector() -> None:
     """torch and Numba make half a million objects that never die. Searching them again and again, and once more at the
     exit, takes a third of a prediction's time."""
     gc.set_threshold(100_000)
-    atexit.register(gc.freeze)
+    # Triton's bindings print a page of complaints if their objects outlive them.
+    atexit.register(lambda: "triton" in sys.modules or gc.freeze())

@@ -111,7 +111,7 @@ def _is_header(fields: list[str], expected: tuple[str, ...]) -> bool:
 class _Sentence:
     lines: list[str] = field(default_factory=list)
     places: list[int] = field(default_factory=list)
-    tokens: list[list[str]] = field(default_factory=list)
+    fields: list[str] = field(default_factory=list)  # of all tokens: a list for each would keep the collector busy
     start: int = 0  # the first token's line number
 
 
@@ -123,10 +123,11 @@ def read_conll(file: File, text: IO[str], dialect: Dialect, options: ReadOptions
     text.seek(0)
     sentences, origin = _sentences(file, text, dialect, skip_first=header is not None), Origin(file.name, "line")
     while batch := list(islice(sentences, BATCH_ROWS)):
-        fields = zip(*(token for sentence in batch for token in sentence.tokens), strict=True)
-        flat = [*map(pl.Series, names, fields), pl.Series(PLACES, [n for sentence in batch for n in sentence.places])]
+        fields = pl.Series([cell for sentence in batch for cell in sentence.fields])
+        flat = [fields.gather_every(dialect.width, place).alias(name) for place, name in enumerate(names)]
+        flat.append(pl.Series(PLACES, [place for sentence in batch for place in sentence.places]))
         lines = pl.Series(LINES, [line for sentence in batch for line in sentence.lines])
-        counts = pl.Series([len(sentence.tokens) for sentence in batch])
+        counts = pl.Series([len(sentence.places) for sentence in batch])
         columns = {items.name: split_into_lists(items, counts) for items in flat}
         frame = pl.DataFrame(columns | {LINES: split_into_lists(lines, pl.Series([len(s.lines) for s in batch]))})
         if dialect.universal:
@@ -153,32 +154,37 @@ def _names(file: File, dialect: Dialect, given: Iterable[str] | None) -> list[st
 def _sentences(file: File, text: IO[str], dialect: Dialect, *, skip_first: bool) -> Iterator[_Sentence]:
     """Every line belongs to one: comments to the next sentence, and blank lines to the one before."""
     done: _Sentence | None = None
-    current = _Sentence()
+    current, separator, width = _Sentence(), "\t" if dialect.tabs else " ", dialect.width
     for number, ended in enumerate(text, 1):
         line = ended.rstrip("\r\n")
-        fields = dialect.fields(line)
-        if not fields and current.tokens:
-            if done:
-                yield done
-            done, current = current, _Sentence()
-        (done if done and not fields and not current.lines else current).lines.append(line)
-        if not fields or line.startswith(_DOCUMENT_START) or (skip_first and number == 1):
-            continue
-        if dialect.is_comment(line, fields, within=bool(current.tokens)):
-            continue
-        if len(fields) != dialect.width:
-            raise DataError(
-                f"{file.name} line {number} has {len(fields)} fields, and the other tokens have {dialect.width}: "
-                f"{quote(line)}. Correct it, or start it with '# ' if it is a comment."
-            )
+        fields = line.split(separator)
+        # Most lines are plainly tokens, and need none of the questions below.
+        if len(fields) == width and "" not in fields and line == line.strip() and line[0] not in "#-" and number > 1:
+            current.lines.append(line)
+        else:
+            fields = dialect.fields(line)
+            if not fields and current.places:
+                if done:
+                    yield done
+                done, current = current, _Sentence()
+            (done if done and not fields and not current.lines else current).lines.append(line)
+            if not fields or line.startswith(_DOCUMENT_START) or (skip_first and number == 1):
+                continue
+            if dialect.is_comment(line, fields, within=bool(current.places)):
+                continue
+            if len(fields) != width:
+                raise DataError(
+                    f"{file.name} line {number} has {len(fields)} fields, and the other tokens have {width}: "
+                    f"{quote(line)}. Correct it, or start it with '# ' if it is a comment."
+                )
         # A range such as 3-4 and an empty node such as 8.1 are not words.
         if not dialect.universal or fields[0].isdigit():
             current.start = current.start or number
             current.places.append(len(current.lines) - 1)
-            current.tokens.append(fields)
-    if done and not current.tokens:
+            current.fields += fields
+    if done and not current.places:
         done.lines += current.lines
-    yield from (sentence for sentence in (done, current) if sentence and sentence.tokens)
+    yield from (sentence for sentence in (done, current) if sentence and sentence.places)
 
 
 def is_conll(table: Table) -> bool:

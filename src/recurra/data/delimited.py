@@ -1,7 +1,7 @@
 """CSV, TSV and their kin. The separator, the quoting and the header row are decided once for each file.
 
-The standard library parses, because it reports each row's width and line. Polars pads short rows and merges rows at a
-stray quote, both in silence.
+The standard library parses all but plain rows, because it reports each row's width and line. Polars' own reader pads
+short rows and merges rows at a stray quote, both in silence.
 """
 
 import csv
@@ -10,7 +10,7 @@ from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
-from itertools import islice
+from itertools import chain, islice
 from typing import IO, TYPE_CHECKING
 
 import polars as pl
@@ -110,7 +110,7 @@ def read_delimited(file: File, text: IO[str], options: ReadOptions) -> Iterator[
     # A one-column file with no header may begin with empty texts.
     skipped = 0 if len(header.names) == 1 and header.start == layout.header else layout.lines[header.start]
     text.seek(0)
-    yield from header.tidy(_batches(dialect.reader(islice(text, skipped, None)), skipped, header.names, origin))
+    yield from header.tidy(_batches(islice(text, skipped, None), dialect, skipped, header.names, origin))
 
 
 def _first_lines(text: IO[str]) -> list[str]:
@@ -222,7 +222,25 @@ def _widen_header(layout: _Layout, lines: list[str], origin: Origin, options: Re
     return names
 
 
-def _batches(reader: "Reader", skipped: int, names: list[str], origin: Origin) -> Iterator[Table]:
+def _batches(
+    lines: Iterator[str], dialect: _Dialect, skipped: int, names: list[str], origin: Origin
+) -> Iterator[Table]:
+    """Lines that are plainly rows are split by Polars. From the first batch with any other, the csv module goes on."""
+    block: list[str] = []
+    separator, is_plain = dialect.separator, len(names) > 1 and dialect.separator != " " and not dialect.padded
+    while is_plain and (block := list(islice(lines, BATCH_ROWS))):
+        text = pl.Series(block, dtype=pl.String)
+        uneven = (text.str.count_matches(separator, literal=True) != len(names) - 1).any()
+        if uneven or (dialect.quoted and text.str.contains('"', literal=True).any()):
+            break
+        fields = text.str.strip_chars_end("\r\n").str.split_exact(separator, len(names) - 1).struct.unnest()
+        columns = {name: cells.set(cells == "", None) for name, cells in zip(names, fields, strict=True)}
+        yield Table.at(pl.DataFrame(columns), origin, skipped + 1)
+        skipped += len(block)
+    yield from _parsed_batches(dialect.reader(chain(block, lines)), skipped, names, origin)
+
+
+def _parsed_batches(reader: "Reader", skipped: int, names: list[str], origin: Origin) -> Iterator[Table]:
     def batch() -> Table:
         flat = pl.Series(cells, dtype=pl.String)
         flat = flat.set(flat == "", None)

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 import polars as pl
@@ -112,24 +113,28 @@ class Header:
             if keep.any():
                 if previous is not None:
                     yield previous
-                previous = replace(batch, frame=batch.frame.drop(self.unused)).take(np.flatnonzero(keep))
+                previous = replace(batch, frame=batch.frame.drop(self.unused)) if self.unused else batch
+                previous = previous if keep.all() else previous.take(np.flatnonzero(keep))
         for reason, (place, count) in skipped.items():
             note(f"{place} {reason} and was skipped{f', with {count - 1:,} more like it' * (count > 1)}.")
         if previous is not None:
             yield _without_totals(previous)
 
     def _not_data(self, frame: pl.DataFrame) -> Iterator[tuple[str, np.ndarray]]:
+        for reason, tests in self._tests.items():
+            # One column rules out nearly every row, which spares a look at the others.
+            suspect = bool(tests) and frame.select(tests[0].any()).item()
+            if suspect and len(rows := frame.select(pl.all_horizontal(tests)).to_series().arg_true()):
+                yield reason, rows.to_numpy()
+
+    @cached_property
+    def _tests(self) -> dict[str, list[pl.Expr]]:
         repeats_header = [
             pl.nth(field).cast(pl.String).str.strip_chars('\ufeff" ').eq_missing(cell.strip())
             for field, cell in enumerate(self.cells)
             if cell.strip()
         ]
-        is_empty = [_is_blank(field) for field in range(frame.width)]
-        for reason, tests in (("is empty", is_empty), ("repeats the header", repeats_header)):
-            # One column rules out nearly every row, which spares a look at the others.
-            suspect = bool(tests) and frame.select(tests[0].any()).item()
-            if suspect and len(rows := frame.select(pl.all_horizontal(tests)).to_series().arg_true()):
-                yield reason, rows.to_numpy()
+        return {"is empty": list(map(_is_blank, range(len(self.names)))), "repeats the header": repeats_header}
 
 
 def _is_blank(field: int) -> pl.Expr:

@@ -1,9 +1,8 @@
-"""Whether an ONNX file is plain arithmetic. An export runs without the `onnx` package, so its fields are read here."""
+"""Whether an ONNX file is plain arithmetic. An export runs without the `onnx` package, so fields go by number."""
 
-import io
-from collections.abc import Iterator
-
-from recurra.data.varints import read_varint
+from google.protobuf.empty_pb2 import Empty
+from google.protobuf.message import DecodeError
+from google.protobuf.unknown_fields import UnknownFieldSet
 
 # Field numbers of ModelProto, GraphProto, NodeProto and AttributeProto.
 _GRAPH, _FUNCTIONS = 7, 25
@@ -26,14 +25,10 @@ def vet(model: bytes) -> None:
                 raise ValueError(f"it uses the operator {name.decode()!r}, which no export does")
 
 
-def _fields(message: bytes, *numbers: int) -> Iterator[bytes]:
+def _fields(message: bytes, *numbers: int) -> list[bytes]:
     """The strings and inner messages that have one of these field numbers."""
-    stream = io.BytesIO(message)
-    while stream.tell() < len(message):
-        number, kind = divmod(read_varint(stream), 8)
-        if kind == 0:
-            read_varint(stream)
-        else:
-            content = stream.read(read_varint(stream) if kind == 2 else {1: 8, 5: 4}[kind])
-            if kind == 2 and number in numbers:
-                yield content
+    try:
+        fields = UnknownFieldSet(Empty.FromString(message))
+    except DecodeError as error:
+        raise ValueError("it is not an ONNX file") from error
+    return [field.data for field in fields if field.field_number in numbers and isinstance(field.data, bytes)]
