@@ -61,7 +61,7 @@ class Inputs:
         if self.fields:
             arrays |= Sparse.side_by_side([field.entries(table) for field in self.fields]).named("fields")
         encoded = Encoded(arrays)
-        if max_length is None and len(table) and encoded.longest > limits.SEQUENCE_STEPS:
+        if max_length is None and len(encoded) and encoded.longest > limits.SEQUENCE_STEPS:
             raise DataError(
                 f"{table.locate(int(encoded.costs.argmax()))} has {encoded.longest:,} steps, and the limit for one "
                 f"sequence is {limits.SEQUENCE_STEPS:,}. Split it, or train with --max-length to skip its end."
