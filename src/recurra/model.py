@@ -83,11 +83,11 @@ class Model:
         """`{"rows": N, "targets": {COL: {"metrics": {...}, "baselines": {NAME: {...}}, ...}}}`."""
         return self.task.evaluate(data, self.engine, self.settings("evaluate", options))
 
-    def generate(self, prompt: str = "", **options: Any) -> str:
+    def generate(self, prompt: str | None = None, **options: Any) -> str:
         """`prompt`, and what a language model writes after it. Options: length, temperature, top_k, top_p, seed."""
-        return prompt + "".join(self.generate_pieces(prompt, **options))
+        return (prompt or "") + "".join(self.generate_pieces(prompt, **options))
 
-    def generate_pieces(self, prompt: str = "", **options: Any) -> Iterator[str]:
+    def generate_pieces(self, prompt: str | None = None, **options: Any) -> Iterator[str]:
         """The new text of `generate`, as it is made."""
         return self.task.generate(self.engine, Settings.parse(options | {"prompt": prompt}, command="generate"))
 

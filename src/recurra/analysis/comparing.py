@@ -208,4 +208,4 @@ def _clearly_better(cell: Result, control: Result | None, run: _Run) -> bool | N
 
 
 def _sign(metric: str) -> int:
-    return -1 if metric in (*LOWER_IS_BETTER, "perplexity") else 1
+    return -1 if metric in LOWER_IS_BETTER else 1

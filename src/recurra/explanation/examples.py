@@ -11,14 +11,14 @@ import polars as pl
 from recurra.batching import Encoded
 from recurra.data.table import Table
 from recurra.data.text import series_text
-from recurra.engine import Engine
+from recurra.engine import END, Engine
 from recurra.errors import DataError, SettingsError
 from recurra.explanation.spans import Span, check_length
 from recurra.features.text import TextInput, read_texts
 from recurra.features.tokenizers import CharTokenizer, Tokenizer
 from recurra.features.tokens import Tokens
 from recurra.features.windows import History
-from recurra.features.written import END, END_NAME, clean, encode_lines, teacher, token_name
+from recurra.features.written import END_NAME, clean, encode_lines, teacher, token_name
 from recurra.sequences import Ragged
 from recurra.settings import Settings
 from recurra.tasks.ahead import AheadTask, read_panel
@@ -62,7 +62,8 @@ def _whole(task: WholeTask, engine: Engine, data: Any, settings: Settings, index
     table = table.with_columns_named(list(task.input_kinds), "an input of the model")
     texts = {column: _as_given(table, column) for column in task.inputs.text_columns}
     tokens = {column: _places(task.inputs.text, text) for column, text in texts.items()}
-    encoded = task.inputs.encode(table, {column: read_texts(table, column) for column in texts})
+    cells = {column: read_texts(table, column) for column in texts}
+    encoded = task.inputs.encode(table, cells, task.architecture.max_length)
     steps = {f"readers.{place}": _spelled(texts[column], tokens[column]) for place, column in enumerate(texts)}
     return Example(table, encoded, texts, tokens, steps)
 

@@ -6,12 +6,12 @@ from itertools import product
 import numpy as np
 
 from recurra.batching import Encoded, sorted_batches
-from recurra.engine import Engine
+from recurra.engine import END, Engine
 from recurra.explanation.examples import Example, prompt_ids
 from recurra.explanation.results import Attention, Explanation, Part, Question
 from recurra.explanation.spans import choose_spans, stretches, without
 from recurra.features.corpus import normalize
-from recurra.features.written import END, END_NAME, token_name, unknown_ids
+from recurra.features.written import END_NAME, token_name, unknown_ids
 from recurra.sequences import Ragged
 from recurra.tasks.generative import ConditionalTask, LanguageTask
 from recurra.tasks.generative.likelihood import Likelihood, likelihood

@@ -78,7 +78,9 @@ def _rows(task: WholeTask, engine: Engine, data: Any, settings: Settings) -> Fin
     if task.layout is None and not task.inputs.frames:
         found.rows, found.numbers = table, numbers.tolist()
     for own, predictions in zip(
-        task.fields, predict_encoded(task, engine, task.inputs.encode(table, texts), texts), strict=True
+        task.fields,
+        predict_encoded(task, engine, task.inputs.encode(table, texts, task.architecture.max_length), texts),
+        strict=True,
     ):
         if own.column in table.frame.columns and (truth := own.truth(table)).present.any():
             worst = _worst(own, predictions, truth)

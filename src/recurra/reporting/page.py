@@ -135,7 +135,7 @@ class _Report:
             if name.startswith("baseline") and found.get(metric) is not None
         ]
         if baselines:
-            score, name = (min if metric in (*LOWER_IS_BETTER, "perplexity") else max)(baselines)
+            score, name = (min if metric in LOWER_IS_BETTER else max)(baselines)
             figures.append((format_score(score), f"best {name}"))
         with suppress(RecurraError):
             if flow := self._flow:

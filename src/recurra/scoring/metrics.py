@@ -7,7 +7,7 @@ from typing import Self
 import numpy as np
 
 Scores = dict[str, float]
-LOWER_IS_BETTER = ("log_loss", "rmse", "mae")
+LOWER_IS_BETTER = ("log_loss", "rmse", "mae", "perplexity")
 _SMALLEST_PROBABILITY = 1e-12
 
 

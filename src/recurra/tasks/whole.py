@@ -159,7 +159,7 @@ class WholeTask(Task):
     def _encode(self, table: Table, *, linear: bool) -> Encoded:
         table = table.with_columns_named(list(self.inputs.kinds), "an input of the model")
         texts = {column: read_texts(table, column) for column in self.inputs.text_columns}
-        encoded = self.inputs.encode(table, texts)
+        encoded = self.inputs.encode(table, texts, self.architecture.max_length)
         if linear:
             encoded |= self.linear_inputs.encode(texts, encoded)
         return cut_and_tell(encoded, self.architecture.max_length)

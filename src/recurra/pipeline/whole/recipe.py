@@ -68,7 +68,7 @@ def choose(run: Run, fitted: FittedInputs, encoded: Encoded) -> Choices:
     if run.pretrained:
         # It is many times wider than a network from scratch, and has less to learn.
         choices = replace(choices, **run.pretrained.sizes, epochs=min(choices.epochs, 8), adversarial=0.0, dropout=0.3)
-        choices = replace(choices, learning_rate=choices.learning_rate / 2, embedding_rate=2.0, embedding_decay=0.0)
+        choices = replace(choices, learning_rate=_USUAL.learning_rate / 2, embedding_rate=2.0, embedding_decay=0.0)
     if run.parent:
         choices = choices.inheriting(run.parent.task.architecture, (*_SHAPE_OPTIONS, "max_length"))
         choices = replace(choices, embedding_rate=1.0, embedding_decay=0.0)
@@ -114,6 +114,9 @@ def _adapted(fitted: FittedInputs, encoded: Encoded) -> Choices:
     if steps > _LONG_DOCUMENT * rows:
         # A few long documents overfit a wider network, and cost the most.
         choices = replace(choices, hidden_size=32, embedding_size=32, dropout=0.1)
+    elif few_rows and inputs.text.script == "words" and fitted.vectors is None:
+        # A few sentences show most words once or twice, and a slower table leaves more to their order.
+        choices = replace(choices, learning_rate=6e-3, embedding_rate=1.0, embedding_std=0.2)
     return _with_vectors(choices, fitted)
 
 
