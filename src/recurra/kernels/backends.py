@@ -8,9 +8,9 @@ from pathlib import Path
 
 import torch
 from torch import Tensor
-from torch.autograd import forward_ad
 
 from recurra.errors import SettingsError
+from recurra.kernels.eager import is_untransformed
 
 # A fused back end runs behind the custom op, which finds it by the tensors' device.
 FUSED = {"numba": ("cpu", (torch.float32,)), "triton": ("cuda", (torch.float32, torch.bfloat16, torch.float16))}
@@ -60,7 +60,7 @@ def _obstacle(name: str, x: Tensor, projected: bool, masked: bool) -> str:
     device, dtypes = FUSED[name]
     if x.device.type != device or x.dtype not in dtypes:
         return f"{x.dtype} on {x.device}"
-    if torch._C._are_functorch_transforms_active() or forward_ad._current_level >= 0:
+    if not is_untransformed():
         return "torch.func transforms or forward-mode derivatives"
     if projected:
         return "proj_size"
