@@ -14,7 +14,6 @@ from recurra.features.seasons import find_seasons
 from recurra.features.windows import Framing, History, Windows
 from recurra.notes import logger
 from recurra.scoring.forecasts import Errors
-from recurra.sequences import Ragged
 
 
 @pytest.fixture
@@ -148,7 +147,7 @@ STEPS, NOISE = np.arange(900), np.random.default_rng(0).normal(size=900)
     ],
 )
 def test_the_season_is_read_from_the_values(values, calendar, expected):
-    assert find_seasons(Ragged.from_rows([values]), calendar) == expected
+    assert find_seasons([values], calendar) == expected
 
 
 def test_scores_are_those_of_their_definitions():

@@ -5,6 +5,7 @@ from typing import Self
 
 import numpy as np
 
+from recurra.data.scratch import in_parts, joined
 from recurra.data.spacing import DAY, MONDAY, WEEK, YEAR
 from recurra.data.table import Table
 from recurra.features.labels import Label, read_labels
@@ -66,7 +67,11 @@ class Covariates:
             known.append(field.entries(table).dense().astype(np.float32)[panel.rows] * present[:, None])
             if field.column in self.curved:
                 known.append(squash(known[-1][:, :1] ** 2 / 2))
-        return replace(panel, past=np.hstack(past), known=np.hstack(known))
+
+        def side_by_side(blocks: list[np.ndarray]) -> np.ndarray:
+            return joined(np.hstack([block[part] for block in blocks]) for part in in_parts(len(steps)))
+
+        return replace(panel, past=side_by_side(past), known=side_by_side(known))
 
     def phases(self, times: np.ndarray) -> np.ndarray:
         """Where each time stands in the calendar's cycles, on a new last axis."""

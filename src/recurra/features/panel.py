@@ -8,6 +8,7 @@ from typing import NamedTuple, Self
 import numpy as np
 import polars as pl
 
+from recurra.data.scratch import joined
 from recurra.data.spacing import DAY, Clock, Spacing
 from recurra.data.table import Table, quote
 from recurra.data.values import as_labels, as_numbers
@@ -110,8 +111,8 @@ class SeriesLayout:
         if self.time and table.frame[self.time].dtype != pl.Datetime and not (order.times % DAY).any():
             clock = replace(clock, whole_days=not self.spacing or self.spacing.duration >= DAY)
         spacing = self.spacing or Spacing.fit(order.times, order.follows, dated=clock.dated)
-        values = np.stack([as_numbers(table, target).to_numpy() for target in self.targets])
-        order, moves = _on_the_grid(table, _from_first_values(table, order, values, names), spacing)
+        columns = [as_numbers(table, target).to_numpy() for target in self.targets]
+        order, moves = _on_the_grid(table, _from_first_values(table, order, columns, names), spacing)
 
         steps = np.cumsum(moves) - 1
         firsts = np.flatnonzero(np.r_[True, ~order.follows])
@@ -120,8 +121,8 @@ class SeriesLayout:
         times = np.repeat(order.times, np.r_[moves[1:], 1])
         if len(lacking := np.flatnonzero(rows < 0)):
             times[lacking] = spacing.advance(times[lacking], lacking - steps[np.searchsorted(steps, lacking) - 1])
-        values, nothing = values.take(rows, axis=1), np.zeros((len(rows), 0), np.float32)
-        values[:, lacking] = np.nan
+        values = joined(np.where(rows < 0, np.nan, column[rows])[None] for column in columns)
+        nothing = np.zeros((len(rows), 0), np.float32)
         offsets, names = np.r_[steps[firsts], len(rows)], names.gather(order.series[firsts])
         panel = Panel(table.source, names, clock, spacing, offsets, times, rows, values, nothing, nothing)
         self._note_gaps(table, panel)
@@ -196,12 +197,12 @@ def _are_parts_of_one(files: np.ndarray, times: np.ndarray) -> bool:
     return bool(apart and distances[changes].max(initial=0) <= 4 * distances[~changes].max(initial=0))
 
 
-def _from_first_values(table: Table, order: _Order, values: np.ndarray, names: pl.Series) -> _Order:
+def _from_first_values(table: Table, order: _Order, columns: list[np.ndarray], names: pl.Series) -> _Order:
     """A series starts at its first value."""
-    present = ~np.isnan(values).all(axis=0)[order.rows]
+    present = ~np.all([np.isnan(column) for column in columns], axis=0)[order.rows]
     if not present.any():
         raise DataError(f"{table.source} has no value to forecast from. Give the series' history with its future.")
-    if len(empty := np.setdiff1d(order.series, order.series[present])):
+    if len(empty := np.flatnonzero(np.bincount(order.series) * (np.bincount(order.series, present) == 0))):
         warn(f"Skipped {len(empty):,} series with no value at all, first {names.name} {quote(names[int(empty[0])])}.")
     return order.where(np.maximum.accumulate(np.where(present, order.series, -1)) == order.series)
 

@@ -4,13 +4,11 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from recurra.sequences import Ragged
-
 _MOST_SERIES, _MOST_STEPS, _MOST_PEAKS = 48, 20_000, 6
 _LEAST_STRENGTH, _SURE_STRENGTH = 0.25, 0.6
 
 
-def find_seasons(series: Ragged, calendar: Sequence[int]) -> list[int]:
+def find_seasons(series: Sequence[np.ndarray], calendar: Sequence[int]) -> list[int]:
     """The lengths after which the series repeat themselves, the main one first; [1] if there is none.
 
     The `calendar`'s cycles are expected, so they need less evidence than a length that only the values suggest.

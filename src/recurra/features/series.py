@@ -1,13 +1,16 @@
 """Columns that hold a value for each step, such as sensors, as one sequence of frames."""
 
 import re
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from typing import ClassVar, Self
 
 import numpy as np
 import polars as pl
 
+from recurra.data.scratch import in_parts, joined
 from recurra.data.table import Table
+from recurra.data.values import as_numbers
 from recurra.errors import DataError
 from recurra.features.labels import Label
 from recurra.features.numbers import Number
@@ -45,7 +48,7 @@ class SeriesInput:
                 "Give it as [cases, steps, channels], with the same channels."
             )
         steps, lengths = _steps(table, self.columns)
-        return Ragged.from_lengths(encode_channels(self.channels, steps, lengths), lengths)
+        return Ragged.from_lengths(joined(encode_channels(self.channels, steps, lengths)), lengths)
 
 
 def fit_channels(steps: Table, kinds: dict[str, str]) -> list[Number | Label]:
@@ -55,19 +58,29 @@ def fit_channels(steps: Table, kinds: dict[str, str]) -> list[Number | Label]:
     ]
 
 
-def encode_channels(channels: list[Number | Label], steps: Table, lengths: np.ndarray) -> np.ndarray:
-    """The frames of a table with one row a step, whose sequences have these `lengths`."""
-    row_starts = np.repeat(np.cumsum(lengths) - lengths, lengths)
-    blocks = []
-    for channel in channels:
-        if isinstance(channel, Label):
-            blocks.append(channel.entries(steps).dense())
-            continue
-        values = channel.standardised(steps)
-        missing = np.isnan(values)
-        last_known = np.maximum.accumulate(np.where(missing, row_starts, np.arange(len(values))))
-        blocks.append(channel.channels(values[last_known], missing).astype(np.float32))
-    return np.hstack(blocks)
+def with_numbers(table: Table, kinds: Mapping[str, str]) -> Table:
+    """The table with these columns' numbers read once and for all. Their text takes several times the memory."""
+    numbers = [as_numbers(table, name) for name, kind in kinds.items() if kind == "number"]
+    return replace(table, frame=table.frame.with_columns(numbers))
+
+
+def encode_channels(channels: list[Number | Label], steps: Table, lengths: np.ndarray) -> Iterator[np.ndarray]:
+    """The frames of a table with one row a step, whose sequences have these `lengths`, a part at a time."""
+    starts, known = np.cumsum(lengths) - lengths, np.full(len(channels), np.nan)
+    for part in in_parts(len(steps)):
+        places, blocks = np.arange(part.start, part.stop), []
+        rows, is_first = steps.take(places), np.isin(places, starts)
+        for index, channel in enumerate(channels):
+            if isinstance(channel, Label):
+                blocks.append(channel.entries(rows).dense())
+                continue
+            # Place 0 holds the last value of the part before.
+            values = np.r_[known[index], channel.standardised(rows)]
+            missing = np.isnan(values[1:])
+            latest = np.maximum.accumulate(np.r_[0, np.where(missing & ~is_first, 0, np.arange(1, len(values)))])
+            blocks.append(channel.channels(values[latest[1:]], missing).astype(np.float32))
+            known[index] = values[latest[-1]]
+        yield np.hstack(blocks)
 
 
 def _unnamed_channels(table: Table) -> int:

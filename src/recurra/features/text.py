@@ -7,11 +7,12 @@ from typing import Literal, NamedTuple, Self
 import numpy as np
 import polars as pl
 
+from recurra.data.scratch import joined_rows
 from recurra.data.table import Table
 from recurra.data.values import as_text
 from recurra.features.corpus import Corpus, Spans, corpora, given_offsets, normalize
 from recurra.features.hash_index import HashIndex
-from recurra.features.tokenizers import CharTokenizer, Tokenizer, WordTokenizer
+from recurra.features.tokenizers import CharTokenizer, Tokenizer, WordTokenizer, token_ids
 from recurra.sequences import Ragged
 from recurra.stored import stored
 
@@ -84,7 +85,7 @@ class TextInput:
 
     def encode(self, texts: Sequence[str]) -> Ragged:
         """Ids of normalised texts, [steps, 1 + n-grams a step]; 0 stands for no n-gram."""
-        return Ragged.concatenate([self._encode_corpus(corpus) for corpus in corpora(texts)])
+        return joined_rows(map(self._encode_corpus, corpora(texts)))
 
     def tokenize(self, text: str) -> list[Token]:
         """One text's steps, with offsets into the text as given."""
@@ -96,12 +97,14 @@ class TextInput:
         ]
 
     def _encode_corpus(self, corpus: Corpus) -> Ragged:
+        if self.ngrams is None:
+            tokens = token_ids(self.tokenizer, corpus)
+            return tokens.with_values(tokens.values[:, None])
         ids, spans = self.tokenizer.split(corpus)
         slots = [ids]
-        if self.ngrams is not None:
-            for hashes, usable in _ngrams(corpus, self.tokenizer, spans):
-                found = self.ngrams.lookup(hashes)
-                slots.append((found + (len(self.tokenizer.pieces) - 1)) * (usable & (found > 0)))
+        for hashes, usable in _ngrams(corpus, self.tokenizer, spans):
+            found = self.ngrams.lookup(hashes)
+            slots.append((found + (len(self.tokenizer.pieces) - 1)) * (usable & (found > 0)))
         return Ragged.from_owners(np.stack(slots, axis=1), spans.rows, len(corpus.texts))
 
 

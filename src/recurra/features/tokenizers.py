@@ -15,7 +15,7 @@ import sentencepiece
 from recurra.errors import SettingsError
 from recurra.features.corpus import Corpus, Spans, corpora
 from recurra.notes import note
-from recurra.sequences import runs
+from recurra.sequences import Ragged, runs
 from recurra.stored import stored
 
 PADDING, UNKNOWN = "<pad>", "<unk>"
@@ -192,6 +192,10 @@ class SubwordTokenizer:
     def pieces(self) -> list[str]:
         return [PADDING, *self._processor.id_to_piece(list(range(self._processor.vocab_size())))]
 
+    def ids(self, texts: Sequence[str]) -> Ragged:
+        rows = self._processor.encode(list(texts), num_threads=1)
+        return Ragged.from_lengths(np.fromiter(itertools.chain.from_iterable(rows), np.int32) + 1, [*map(len, rows)])
+
     def split(self, corpus: Corpus) -> tuple[np.ndarray, Spans]:
         encoded = [self._processor.encode(text, return_type="offset_mapping") for text in corpus.texts]
         ids = np.fromiter(itertools.chain.from_iterable(row["ids"] for row in encoded), np.int32)
@@ -211,6 +215,14 @@ class SubwordTokenizer:
 
 
 Tokenizer = CharTokenizer | WordTokenizer | SubwordTokenizer
+
+
+def token_ids(tokenizer: Tokenizer, corpus: Corpus) -> Ragged:
+    """Each text's tokens without their places, which for subwords take longer to find than the tokens do."""
+    if isinstance(tokenizer, SubwordTokenizer):
+        return tokenizer.ids(corpus.texts)
+    ids, spans = tokenizer.split(corpus)
+    return Ragged.from_owners(ids, spans.rows, len(corpus.texts))
 
 
 def count_words(texts: Sequence[str], *, split_symbols: bool) -> Counter[str]:

@@ -1,11 +1,12 @@
 """Text that comes as tokens. A step is a token's id, the ids of what it looks like, and its spelling."""
 
 import re
+import sys
 import unicodedata
 import zlib
 from collections import Counter
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Self
 
@@ -13,13 +14,14 @@ import numpy as np
 import polars as pl
 
 from recurra.batching import Encoded
+from recurra.data.scratch import in_parts, joined
 from recurra.data.steps import Steps
 from recurra.data.text import series_text
 from recurra.features.corpus import Corpus, normalize
 from recurra.features.hash_index import HashIndex
 from recurra.features.splitting import Splitter, are_characters
 from recurra.features.text import Token
-from recurra.features.tokenizers import CharTokenizer, Tokenizer, WordTokenizer
+from recurra.features.tokenizers import CharTokenizer, Tokenizer, WordTokenizer, token_ids
 from recurra.sequences import Ragged
 from recurra.stored import stored
 
@@ -38,6 +40,7 @@ class Tokens:
 
     distinct: list[str]
     ids: Ragged  # places in `distinct`
+    _looks: dict[bool, np.ndarray] = field(default_factory=dict, init=False)
 
     @classmethod
     def of(cls, tokens: pl.Series, lengths: np.ndarray) -> Self:
@@ -58,11 +61,17 @@ class Tokens:
     @cached_property
     def checksums(self) -> np.ndarray:
         """A stable hash of each step's token."""
-        return _checksums(self.distinct)[self.ids.values]
+        return np.array([zlib.crc32(token.encode()) for token in self.distinct], np.uint32)[self.ids.values]
 
     @property
     def are_characters(self) -> bool:
         return are_characters(self.counts)
+
+    def looks(self, characters: bool) -> np.ndarray:
+        """[distinct, kinds of n-gram]: hashes, with 0 where a token has none."""
+        if characters not in self._looks:
+            self._looks[characters] = _looks(self.distinct, affixes=not characters)
+        return self._looks[characters]
 
     def in_order(self) -> list[str]:
         return [self.distinct[index] for index in self.ids.values.tolist()]
@@ -97,7 +106,8 @@ class TokenInput:
         words = [word for word, count in tokens.counts.most_common(size - 2) if count >= least]
         ngrams, letters = None, ""
         if not plain:
-            hashes = _hashes(tokens, np.zeros(EARLIER, np.uint32), characters=splitter.characters)
+            hashes = tokens.looks(splitter.characters)[tokens.ids.values]
+            hashes = np.hstack([hashes, _phrases(tokens, None)]) if splitter.characters else hashes
             ngrams, _ = HashIndex.fit(hashes[hashes > 0], min_count=2, max_size=_MOST_NGRAMS)
         if not plain and not splitter.characters:
             used = Counter(unicodedata.normalize("NFD", "".join(tokens.distinct)))
@@ -115,67 +125,72 @@ class TokenInput:
 
     def encode(self, tokens: Tokens, before: np.ndarray | None = None) -> Encoded:
         """`before` holds the checksums of the `EARLIER` tokens that the sentences continue, the latest last."""
-        ids, which = tokens.ids, tokens.ids.values
-        slots = [np.array([self._word_ids.get(token, 1) for token in tokens.distinct], np.int32)[which, None]]
+        distinct, which = tokens.distinct, tokens.ids.values
+        tables = {"tokens": np.array([self._word_ids.get(token, 1) for token in distinct], np.int32)[:, None]}
+        phrases = None
         if self.ngrams is not None:
-            before = np.zeros(EARLIER, np.uint32) if before is None else before
-            hashes = _hashes(tokens, before, characters=self.splitter.characters)
-            found = self.ngrams.lookup(hashes)
-            slots.append((found + (len(self.tokenizer.pieces) - 1)) * ((hashes > 0) & (found > 0)))
-        columns = {"tokens": ids.with_values(np.hstack(slots))}
+            characters = self.splitter.characters
+            tables["tokens"] = np.hstack([tables["tokens"], self._ngram_ids(tokens.looks(characters))])
+            phrases = self._ngram_ids(_phrases(tokens, before)) if characters else None
         if self.letters:
-            columns["spellings"] = ids.with_values(_padded(map(self._spell, tokens.distinct), SPELLED_LETTERS)[which])
+            tables["spellings"] = self._spell(distinct)
         if self.pretrained:
-            pieces = (self.pretrained.split_word(token[:100]) for token in tokens.distinct)
-            known = ([piece[0] for piece in parts[:PIECES]] for parts in pieces)
-            columns["pieces"] = ids.with_values(_padded(known, PIECES)[which])
+            pieces = (self.pretrained.split_word(token[:100]) for token in distinct)
+            tables["pieces"] = _padded(([piece[0] for piece in parts[:PIECES]] for parts in pieces), PIECES)
         if self.context:
-            columns["context"] = ids.with_values(self._in_pieces(self.context, tokens.distinct)[which])
-        return Encoded(columns)
+            tables["context"] = self._in_pieces(self.context, distinct)
+
+        def steps(name: str, part: slice) -> np.ndarray:
+            own = tables[name].take(which[part], axis=0)
+            return np.hstack([own, phrases[part]]) if name == "tokens" and phrases is not None else own
+
+        columns = {name: joined(steps(name, part) for part in in_parts(len(which))) for name in tables}
+        return Encoded({name: tokens.ids.with_values(values) for name, values in columns.items()})
+
+    def _ngram_ids(self, hashes: np.ndarray) -> np.ndarray:
+        assert self.ngrams is not None
+        found = self.ngrams.lookup(hashes)
+        return (found + (len(self.tokenizer.pieces) - 1)) * ((hashes > 0) & (found > 0))
 
     def _in_pieces(self, tokenizer: Tokenizer, tokens: list[str]) -> np.ndarray:
         # A model of characters knows that a word has ended once it has read the space.
         after = " " * (isinstance(tokenizer, CharTokenizer) and not self.splitter.characters)
-        ids, spans = tokenizer.split(Corpus([(normalize(token) or " ") + after for token in tokens]))
-        pieces = Ragged.from_owners(ids, spans.rows, len(tokens))
+        pieces = token_ids(tokenizer, Corpus([(normalize(token) or " ") + after for token in tokens]))
         return _padded((pieces[row][-CONTEXT_PIECES:].tolist() for row in range(len(tokens))), CONTEXT_PIECES)
 
-    def _spell(self, token: str) -> list[int]:
+    def _spell(self, tokens: list[str]) -> np.ndarray:
         """Hangul is spelled in its letters, not in syllables. A long token keeps its start and its end."""
-        letters = unicodedata.normalize("NFD", token)
-        if len(letters) > SPELLED_LETTERS:
-            letters = letters[: SPELLED_LETTERS // 3] + letters[SPELLED_LETTERS // 3 - SPELLED_LETTERS :]
-        return [self._letter_ids.get(letter, 1) for letter in letters]
+        head, spelled = SPELLED_LETTERS // 3, [unicodedata.normalize("NFD", token) for token in tokens]
+        cut = [own[:head] + own[head - SPELLED_LETTERS :] if len(own) > SPELLED_LETTERS else own for own in spelled]
+        codes = np.array(cut, f"U{SPELLED_LETTERS}").view(np.uint32).reshape(-1, SPELLED_LETTERS)
+        inside = np.arange(SPELLED_LETTERS) < np.array([*map(len, cut)], np.int64)[:, None]
+        return np.maximum(self._letter_ids[codes], inside) * inside
 
     @cached_property
     def _word_ids(self) -> dict[str, int]:
         return {word: index for index, word in enumerate(self.tokenizer.words, start=2)}
 
     @cached_property
-    def _letter_ids(self) -> dict[str, int]:
-        return {letter: index for index, letter in enumerate(self.letters, start=2)}
+    def _letter_ids(self) -> np.ndarray:
+        ids = np.zeros(sys.maxunicode + 1, np.int32)
+        ids[[*map(ord, self.letters)]] = 2 + np.arange(len(self.letters))
+        return ids
 
 
 def _padded(rows: Iterable[list[int]], width: int) -> np.ndarray:
     return np.array([row + [0] * (width - len(row)) for row in rows], np.int32).reshape(-1, width)
 
 
-def _checksums(texts: Iterable[str]) -> np.ndarray:
-    return np.array([zlib.crc32(text.encode()) for text in texts], np.uint32)
-
-
-def _hashes(tokens: Tokens, before: np.ndarray, *, characters: bool) -> np.ndarray:
-    """[steps, kinds of n-gram], with 0 where a step has none. None reaches past its own token."""
-    own = _looks(tokens.distinct, affixes=not characters)[tokens.ids.values]
-    if not characters:
-        return own
-    positions = np.arange(len(own)) - np.repeat(tokens.ids.offsets[:-1], tokens.ids.lengths)
+def _phrases(tokens: Tokens, before: np.ndarray | None) -> np.ndarray:
+    """[steps, EARLIER]: hashes of each token together with the one before it, the two before it, and so on."""
+    before = np.zeros(EARLIER, np.uint32) if before is None else before
+    positions = np.arange(len(tokens.ids.values)) - np.repeat(tokens.ids.offsets[:-1], tokens.ids.lengths)
     mixed, phrases = tokens.checksums.astype(np.uint64), []
     for back in range(1, EARLIER + 1):
         earlier = np.where(positions >= back, np.roll(tokens.checksums, back), before[np.minimum(positions - back, -1)])
         mixed = (mixed * _MIX + earlier) * _MIX
         phrases.append((mixed >> np.uint64(32)).astype(np.uint32))
-    return np.column_stack([own, *phrases])
+    return np.column_stack(phrases)
 
 
 def _looks(tokens: Sequence[str], *, affixes: bool) -> np.ndarray:
@@ -193,7 +208,7 @@ def _looks(tokens: Sequence[str], *, affixes: bool) -> np.ndarray:
     def ending(first: np.ndarray) -> np.ndarray:
         return corpus.hashes(first + 1, ends, salt=100 + finals[first]) * is_hangul[first]
 
-    kinds = [_checksums(map(_shape, tokens)), corpus.hashes(starts, ends, salt=2), stem(ends - 1), ending(ends - 1)]
+    kinds = [_shapes(tokens), corpus.hashes(starts, ends, salt=2), stem(ends - 1), ending(ends - 1)]
     for size in _AFFIXES if affixes else ():
         inner, outer = np.minimum(starts + size, ends), np.maximum(ends - size, starts)
         kinds.append(corpus.hashes(starts, inner, salt=3) * (sizes >= size))
@@ -209,6 +224,10 @@ def _looks(tokens: Sequence[str], *, affixes: bool) -> np.ndarray:
     return np.column_stack(kinds)
 
 
-def _shape(token: str) -> str:
+def _shapes(tokens: Sequence[str]) -> np.ndarray:
     """`McDonald's` is `LuLlLuLlLlPoLl`: its characters' categories, no more than two in a row."""
-    return re.sub(r"(..)\1{2,}", r"\1\1", "".join(map(unicodedata.category, token[:40])))
+    heads = [token[:40] for token in tokens]
+    categories = {ord(character): unicodedata.category(character) for character in set("".join(heads))}
+    kinds = [head.translate(categories) for head in heads]
+    shapes = {kind: zlib.crc32(re.sub(r"(..)\1{2,}", r"\1\1", kind).encode()) for kind in set(kinds)}
+    return np.array([shapes[kind] for kind in kinds], np.uint32)

@@ -4,15 +4,17 @@ Levels drift from day to day and differ between machines. A change against a run
 """
 
 import math
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import pairwise
 from numbers import Real
 from typing import Any, Self
 
 import numpy as np
 
 from recurra.data.reading import read_table
+from recurra.data.scratch import joined
 from recurra.data.steps import Steps
 from recurra.features.labels import Label
 from recurra.features.numbers import Number, squash
@@ -44,7 +46,8 @@ class TrendInput:
     def fit(cls, steps: Steps, kinds: dict[str, str], spans: list[int]) -> Self:
         numbers = list(kinds.values()).count("number")
         unscaled = cls(fit_channels(steps.table, kinds), spans, np.ones(len(spans) * numbers, np.float32))
-        sizes = np.sqrt(np.square(unscaled.encode(steps)[:, unscaled.level_width :]).mean(axis=0, dtype=np.float64))
+        trends = (frames[:, unscaled.level_width :] for frames in unscaled._frames(steps))
+        sizes = np.sqrt(sum(np.square(part).sum(axis=0, dtype=np.float64) for part in trends) / len(steps.table))
         return replace(unscaled, scales=np.where(sizes > 1e-6, sizes, 1).astype(np.float32))
 
     @property
@@ -67,17 +70,21 @@ class TrendInput:
 
     def encode(self, steps: Steps) -> np.ndarray:
         """[steps, width]. No frame depends on a later step."""
-        levels = encode_channels(self.channels, steps.table, steps.lengths)
-        frames = np.empty((len(levels), self.width), np.float32)
-        frames[:, : self.level_width] = levels
-        if len(self.scales):
-            values = levels[:, self.number_places]
-            for start, end in zip(steps.starts.tolist(), (steps.starts + steps.lengths).tolist(), strict=True):
-                memory = self.first_memory()
-                for first in range(start, end, _BLOCK):
-                    block = slice(first, min(first + _BLOCK, end))
-                    frames[block, self.level_width :] = self._trends(values[block], memory)
-        return frames
+        return joined(self._frames(steps))
+
+    def _frames(self, steps: Steps) -> Iterator[np.ndarray]:
+        done, memory = 0, self.first_memory()
+        for levels in encode_channels(self.channels, steps.table, steps.lengths):
+            frames = np.empty((len(levels), self.width), np.float32)
+            frames[:, : self.level_width] = levels
+            if len(self.scales):
+                values, starts = levels[:, self.number_places], steps.starts - done
+                firsts = set(starts[(starts >= 0) & (starts < len(levels))].tolist())
+                for start, end in pairwise(sorted({*firsts, *range(0, len(levels), _BLOCK), len(levels)})):
+                    memory = self.first_memory() if start in firsts else memory
+                    frames[start:end, self.level_width :] = self._trends(values[start:end], memory)
+            done += len(levels)
+            yield frames
 
     def first_memory(self) -> Memory:
         numbers = len(self.number_places)

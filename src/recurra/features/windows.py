@@ -7,9 +7,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from recurra.data.scratch import joined
 from recurra.features.numbers import squash
 from recurra.features.panel import Panel
-from recurra.sequences import Ragged, runs
 from recurra.stored import stored
 
 _VALUES_A_CHUNK = 500_000
@@ -80,24 +80,25 @@ class History:
 
     def __init__(self, panel: Panel) -> None:
         self.panel, self.observed = panel, ~np.isnan(panel.values)
-        self.filled, steps = panel.values.copy(), np.arange(panel.values.shape[1])
-        for filled, observed in zip(self.filled, self.observed, strict=True):
-            if not observed.all():
-                filled[:] = np.interp(steps, steps[observed], filled[observed]) if observed.any() else 0
+        self.filled, steps = panel.values, np.arange(panel.values.shape[1])
         # For each step, the latest one that has a value; and for each series, the first.
-        self.latest = np.maximum.accumulate(np.where(self.observed, steps, -1), axis=1)
+        self.latest = np.broadcast_to(steps, panel.values.shape)
+        if not self.observed.all():
+            self.filled = joined(_filled(values)[None] for values in panel.values)
+            self.latest = joined(np.maximum.accumulate(np.where(own, steps, -1))[None] for own in self.observed)
         self.firsts = np.array([np.searchsorted(latest, panel.starts) for latest in self.latest])
 
     @property
     def never_negative(self) -> list[bool]:
         return (self.filled.min(axis=1) >= 0).tolist()
 
-    def spans(self, stops: np.ndarray) -> Ragged:
-        """Each target's series up to `stops`, from first value to last."""
-        lasts = self.latest[:, stops - 1]
-        lengths = np.maximum(lasts + 1 - self.firsts, 0)
-        starts = self.firsts + np.arange(len(lasts))[:, None] * self.filled.shape[1]
-        return Ragged.from_lengths(self.filled.ravel()[runs(starts.ravel(), lengths.ravel())], lengths.ravel())
+    def spans(self, stops: np.ndarray) -> list[np.ndarray]:
+        """Views of each target's series up to `stops`, from first value to last."""
+        return [
+            filled[first : last + 1]
+            for filled, firsts, latest in zip(self.filled, self.firsts, self.latest, strict=True)
+            for first, last in zip(firsts.tolist(), latest[stops - 1].tolist(), strict=True)
+        ]
 
 
 @dataclass(frozen=True)
@@ -172,6 +173,11 @@ class Windows:
         later = first + (steps - first) % self.framing.season
         read[short] = np.where(steps >= first, read[short], np.where(later <= last, later, first))
         return read
+
+
+def _filled(values: np.ndarray) -> np.ndarray:
+    [known] = np.nonzero(~np.isnan(values))
+    return np.interp(np.arange(len(values)), known, values[known]) if len(known) else np.zeros_like(values)
 
 
 def _logged(values: np.ndarray, shift: np.ndarray) -> np.ndarray:

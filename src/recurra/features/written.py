@@ -5,8 +5,9 @@ from collections.abc import Iterable, Iterator, Sequence
 
 import numpy as np
 
+from recurra.data.scratch import in_parts, joined, joined_rows
 from recurra.features.corpus import Corpus, corpora, normalize
-from recurra.features.tokenizers import UNKNOWN, Tokenizer
+from recurra.features.tokenizers import UNKNOWN, Tokenizer, token_ids
 from recurra.sequences import Ragged, runs
 
 END, END_NAME = 0, "(end of line)"
@@ -18,18 +19,19 @@ def clean(line: str, *, keep_spacing: bool) -> str:
 
 
 def encode_lines(tokenizer: Tokenizer, lines: Sequence[str]) -> Ragged:
-    parts = [Ragged.from_lengths(np.zeros(0, np.int32), np.zeros(0, np.int64))]
-    for corpus in corpora(lines):
-        ids, spans = tokenizer.split(corpus)
-        ended = np.full(len(ids) + len(corpus.texts), END, np.int32)
-        ended[np.arange(len(ids)) + spans.rows] = ids
-        parts.append(Ragged.from_lengths(ended, np.bincount(spans.rows, minlength=len(corpus.texts)) + 1))
-    return Ragged.concatenate(parts)
+    def ended(tokens: Ragged) -> Ragged:
+        return Ragged.from_lengths(np.insert(tokens.values, tokens.offsets[1:], END), tokens.lengths + 1)
+
+    if not lines:
+        return Ragged.from_lengths(np.zeros(0, np.int32), [])
+    return joined_rows(ended(token_ids(tokenizer, corpus)) for corpus in corpora(lines))
 
 
 def teacher(sequences: Ragged) -> Ragged:
     """[steps, 2]: the token before each one, and that one. Every sequence ends with the token that starts the next."""
-    return sequences.with_values(np.stack([np.roll(sequences.values, 1), sequences.values], axis=1))
+    tokens = sequences.values
+    parts = ((tokens[np.arange(part.start, part.stop) - 1], tokens[part]) for part in in_parts(len(tokens)))
+    return sequences.with_values(joined(np.stack(pair, axis=1) for pair in parts))
 
 
 def in_pieces(sequences: Ragged, size: int) -> Ragged:

@@ -5,6 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from recurra import limits
 from recurra.data.table import Table, listing, quote
 from recurra.errors import DataError, SettingsError
 from recurra.features.labels import Label
@@ -13,8 +14,6 @@ from recurra.features.numbers import Number
 from recurra.features.schema import Field
 from recurra.notes import note, warn
 from recurra.pipeline.run import Run
-
-MOST_CLASSES = 2000
 
 
 def fit_targets(run: Run, table: Table, kinds: dict[str, str]) -> list[Field]:
@@ -80,10 +79,10 @@ def _check(table: Table, field: Field) -> None:
     if len(field.classes) < 2:
         found = f"only one class, {quote(field.classes[0])}" if field.classes else "no class"
         raise DataError(f"{table.source}: {name!r} has {found}. Add rows of another class, or change --target.")
-    if len(field.classes) > MOST_CLASSES or (len(field.classes) >= 10 and max(field.counts) == 1):
+    if len(field.classes) > limits.CLASSES or (len(field.classes) >= 10 and max(field.counts) == 1):
         raise DataError(
             f"{table.source}: {name!r} has {len(field.classes):,} different values in {len(table):,} rows. "
-            f"Classes must repeat, and the limit is {MOST_CLASSES:,}. Is --target the right column?"
+            f"Classes must repeat, and the limit is {limits.CLASSES:,}. Is --target the right column?"
         )
     spellings = Counter(label.casefold().rstrip(".") for label in field.classes)
     if alike := [label for label in field.classes if spellings[label.casefold().rstrip(".")] > 1]:

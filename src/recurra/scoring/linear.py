@@ -1,68 +1,93 @@
-"""Fits the linear model. Only training imports this module, and with it scikit-learn and SciPy."""
+"""Fits the linear model. Only training imports this module, and with it SciPy and Numba."""
 
-import warnings
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 from scipy.sparse import csr_array
-from sklearn.exceptions import ConvergenceWarning
-from sklearn.linear_model import LogisticRegression, Ridge
 
+from recurra.scoring.logistic import SparseRows, count_rows, fit_logistic
 from recurra.scoring.mixing import Loss
-from recurra.sequences import Ragged
 
 Weights = tuple[np.ndarray, np.ndarray]  # [features, outputs], [outputs]
 
-DEFAULT_STRENGTH = 4.0
-_OTHER_STRENGTHS = (1.0, 20.0, 100.0)
+_USUAL_STRENGTH, _OTHER_STRENGTHS = 4.0, (1.0, 20.0, 100.0)
 # Stored values times outputs, up to which trying other strengths takes about a second.
 _SEARCH_WORK = 5_000_000
 _CERTAIN = 10.0
 
 
-def as_matrix(ids: Ragged, values: Ragged, width: int) -> csr_array:
-    return csr_array((values.values, ids.values, ids.offsets.astype(np.int32)), shape=(len(ids), width))
+@dataclass(frozen=True)
+class Regression:
+    """Ridge for a number, else one logistic regression an output. A strength is an inverse regularisation."""
 
+    x: csr_array
+    rows: np.ndarray  # those to learn from
+    truth: np.ndarray  # theirs
+    loss: Loss
+    width: int
+    counted: int  # this many of the first features are n-grams
+    threads: int
 
-def choose_strength(
-    x: csr_array, truth: np.ndarray, loss: Loss, width: int, counted: int, judge: Callable[[Weights], float]
-) -> tuple[float, Weights]:
-    """The inverse regularisation whose weights `judge` scores lowest. Large data keeps the default."""
-    strengths = (DEFAULT_STRENGTH, *(_OTHER_STRENGTHS if x.nnz * width < _SEARCH_WORK else ()))
-    fits = [(strength, fit_linear(x, truth, loss, width, counted, strength)) for strength in strengths]
-    return fits[0] if len(fits) == 1 else min(fits, key=lambda fit: judge(fit[1]))
+    def search(self, judge: Callable[[Weights], float]) -> tuple[float, Weights]:
+        """The strength whose weights `judge` scores lowest. Large data keeps the usual one."""
+        others = _OTHER_STRENGTHS if self.x.nnz * self.width < _SEARCH_WORK else ()
+        fits = [(strength, self.fit(strength)) for strength in (_USUAL_STRENGTH, *others)]
+        return min(fits, key=lambda fit: judge(fit[1])) if others else fits[0]
 
+    def fit(self, strength: float) -> Weights:
+        if self.loss == "squared":
+            return self._ridge(strength)
+        weights, bias = np.zeros((self.x.shape[1], self.width), np.float32), np.zeros(self.width, np.float32)
+        rows_with = self._count(self.rows)
 
-def fit_linear(x: csr_array, truth: np.ndarray, loss: Loss, width: int, counted: int, strength: float) -> Weights:
-    """Ridge for a number, else one logistic regression an output. The first `counted` features are n-grams."""
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore", ConvergenceWarning)
-        if loss == "squared":
-            ridge = Ridge(alpha=4 / strength, solver="sparse_cg", tol=1e-3).fit(x, truth.ravel())
-            return ridge.coef_[:, None].astype(np.float32), np.array([ridge.intercept_], np.float32)
-        flags = truth[:, None] == np.arange(width) if loss == "softmax" else truth.reshape(len(truth), width) > 0
-        weights, bias = np.zeros((x.shape[1], width), np.float32), np.zeros(width, np.float32)
-        rows_with = np.bincount(x.indices, minlength=x.shape[1])
-        for output, column in enumerate(flags.T):
-            if column.all() or not column.any():
-                bias[output] = _CERTAIN if column.all() else -_CERTAIN
-                continue
-            scale = _evidence(x, column, rows_with, counted)
-            scaled = csr_array((x.data * scale[x.indices], x.indices, x.indptr), shape=x.shape)
-            fitted = LogisticRegression(
-                C=strength, solver="liblinear", dual=True, tol=0.03, max_iter=200, random_state=0
+        def fit_output(output: int) -> None:
+            flags = (
+                self.truth == output if self.loss == "softmax" else self.truth.reshape(-1, self.width)[:, output] > 0
             )
-            fitted.fit(scaled, column)
-            weights[:, output], bias[output] = fitted.coef_[0] * scale, fitted.intercept_[0]
+            if flags.all() or not flags.any():
+                bias[output] = _CERTAIN if flags.all() else -_CERTAIN
+            else:
+                scale = self._evidence(self._count(self.rows[flags]), rows_with)
+                weights[:, output], bias[output] = fit_logistic(self._sparse, self.rows, flags, scale, strength)
+
+        # The first compiles the kernel, whose clock follows one thread.
+        fit_output(0)
+        with ThreadPoolExecutor(self.threads) as pool:
+            list(pool.map(fit_output, range(1, self.width)))
         return weights, bias
 
+    def _ridge(self, strength: float) -> Weights:
+        from sklearn.linear_model import Ridge  # a second that a classifier saves
 
-def _evidence(x: csr_array, flags: np.ndarray, rows_with: np.ndarray, counted: int) -> np.ndarray:
-    """A scale for each n-gram from its naive Bayes log-count ratio, so that telling ones are penalised less."""
-    inside = np.bincount(x[flags].indices, minlength=x.shape[1])
-    share = inside.sum() / max(1, rows_with.sum())
-    share = min(max(share, 1e-6), 1 - 1e-6)
-    ratio = np.log((inside + 2 * share) / share) - np.log((rows_with - inside + 2 * (1 - share)) / (1 - share))
-    scale = 0.3 + np.abs(ratio)
-    scale[counted:] = 1
-    return scale
+        x = self.x if len(self.rows) == self.x.shape[0] else self.x[self.rows]
+        ridge = Ridge(alpha=4 / strength, solver="sparse_cg", tol=1e-3, copy_X=False).fit(x, self.truth.ravel())
+        return ridge.coef_[:, None].astype(np.float32), np.array([ridge.intercept_], np.float32)
+
+    @cached_property
+    def _sparse(self) -> SparseRows:
+        """Read-only, as mapped ones are, so that one compiled kernel serves both."""
+        x = self.x
+        arrays = (
+            x.indptr.astype(np.int64),
+            np.asarray(x.indices, np.int32).view(),
+            np.asarray(x.data, np.float32).view(),
+        )
+        for array in arrays:
+            array.flags.writeable = False
+        return SparseRows(*arrays)
+
+    def _count(self, rows: np.ndarray) -> np.ndarray:
+        counts = np.zeros(self.x.shape[1], np.int32)
+        count_rows(self._sparse.offsets, self._sparse.ids, rows, counts)
+        return counts
+
+    def _evidence(self, inside: np.ndarray, rows_with: np.ndarray) -> np.ndarray:
+        """A scale for each n-gram from its naive Bayes log-count ratio, so that telling ones are penalised less."""
+        share = min(max(inside.sum() / max(1, rows_with.sum()), 1e-6), 1 - 1e-6)
+        ratio = np.log((inside / share + 2) / ((rows_with - inside) / (1 - share) + 2))
+        scale = 0.3 + np.abs(ratio)
+        scale[self.counted :] = 1
+        return scale

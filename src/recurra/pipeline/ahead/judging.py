@@ -21,7 +21,7 @@ class Judge:
     def __init__(self, windows: Windows, firsts: np.ndarray) -> None:
         self.windows, panel = windows, windows.history.panel
         spans = windows.history.spans(np.maximum(firsts, panel.starts + 1))
-        deviations = np.array([spans[index].std() if length else 0 for index, length in enumerate(spans.lengths)])
+        deviations = np.array([span.std() if len(span) else 0 for span in spans])
         parts = [
             (cut.truth, deviations[cut.targets * len(panel) + cut.series], *cut.scaling) for cut in windows.chunks()
         ]

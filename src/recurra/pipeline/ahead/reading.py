@@ -12,6 +12,7 @@ from recurra.features.covariates import Covariates, visible_cycles
 from recurra.features.numbers import Number
 from recurra.features.panel import Panel, SeriesLayout
 from recurra.features.seasons import find_seasons
+from recurra.features.series import with_numbers
 from recurra.features.windows import Framing, History
 from recurra.notes import note, warn
 from recurra.pipeline.ahead import recipe
@@ -45,6 +46,7 @@ def prepare(run: Run, data: Any, valid_data: Any) -> Dataset:
         named = [*(settings.target or ()), *(settings.known or ()), settings.group, settings.time_column]
         table = read_table(data, reading_options(settings, tuple(filter(None, named))))
         layout, past, known = choose_columns(table, settings)
+        table = with_numbers(table, past | known | dict.fromkeys(layout.targets, "number"))
         panel = layout.read(table)
         layout = replace(layout, spacing=panel.spacing)
     _check_lengths(panel, settings.horizon or (parent.forecaster.framing.horizon if parent else 1))
@@ -101,10 +103,7 @@ def _check_lengths(panel: Panel, horizon: int) -> None:
 
 
 def _find_seasons(panel: Panel, cuts: np.ndarray) -> list[int]:
-    lengths = cuts - panel.starts
-    early = panel.take(runs(panel.starts, lengths), lengths, panel.names)
-    spans = History(early).spans(early.offsets[1:])
-    return find_seasons(spans.take(np.flatnonzero(spans.lengths)), panel.spacing.cycles)
+    return find_seasons([span for span in History(panel).spans(cuts) if len(span)], panel.spacing.cycles)
 
 
 def _after(layout: SeriesLayout, train: Panel, valid: Panel, framing: Framing) -> tuple[Panel, np.ndarray]:

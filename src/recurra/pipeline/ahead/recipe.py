@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from recurra import limits
 from recurra.architecture import AheadArchitecture
 from recurra.errors import SettingsError
 from recurra.features.covariates import Covariates
@@ -17,7 +18,6 @@ from recurra.tasks.ahead import AheadTask
 _DATA_OPTIONS = ("target", "input", "ignore", "kind", "group", "time_column", "horizon", "lookback", "season", "known")
 _USUAL_LOOKBACK, _SEGMENTS = 1024, 28
 _MANY_WINDOWS, _MANY_SERIES = 20_000, 30
-_MOST_LINEAR_WEIGHTS = 25_000_000
 _WINDOWS_AN_EPOCH, _WINDOWS_TO_SPEND, _FEWEST_STEPS = 25_000, 300_000, 200
 
 
@@ -45,9 +45,11 @@ def default_horizon(season: int, lengths: np.ndarray) -> int:
 def framing(settings: Settings, horizon: int, seasons: list[int], lengths: np.ndarray, targets: int) -> Framing:
     """`lengths` are those of the series' training parts."""
     season, lengths = seasons[0], np.sort(lengths)
+    if (settings.lookback or 0) * horizon > limits.FORECAST_WEIGHTS:
+        raise SettingsError(f"--lookback times --horizon is past the limit of {limits.FORECAST_WEIGHTS:,}. Lower one.")
     if (settings.lookback or 0) >= lengths[-1]:
         raise SettingsError(f"The longest series has {lengths[-1]:,} steps to train on. Set --lookback to fewer.")
-    longest_season = min(settings.lookback or lengths[-1] - 1, _MOST_LINEAR_WEIGHTS // (2 * horizon))
+    longest_season = min(settings.lookback or lengths[-1] - 1, limits.FORECAST_WEIGHTS // (2 * horizon))
     if season > longest_season:
         if settings.season:
             raise SettingsError(

@@ -14,6 +14,7 @@ from recurra.engines.pytorch import TorchEngine
 from recurra.errors import DataError, SettingsError
 from recurra.features.text import Script, TextInput, detect_script
 from recurra.features.written import encode_lines, teacher
+from recurra.limits import PAIR_TOKENS
 from recurra.notes import note, warn
 from recurra.pipeline.generative import recipe
 from recurra.pipeline.generative.columns import only_column
@@ -21,13 +22,12 @@ from recurra.pipeline.generative.fitting import Lesson, new_network
 from recurra.pipeline.generative.pair_split import split_pairs
 from recurra.pipeline.generative.pair_validation import PairValidator
 from recurra.pipeline.generative.pictures import Pictures
-from recurra.pipeline.generative.seen import seen_after, seen_by_parent
-from recurra.pipeline.holdout import hashes_of
+from recurra.pipeline.holdout import hashes_of, seen_after, seen_before
 from recurra.pipeline.run import Run
 from recurra.pipeline.tokenizing import fit_written_tokenizer, usual_written_tokens
 from recurra.sequences import Ragged
 from recurra.settings import Settings
-from recurra.tasks.generative.conditional import MOST_SOURCE_TOKENS, ConditionalTask, Limits
+from recurra.tasks.generative.conditional import ConditionalTask, Limits
 from recurra.tasks.generative.pairs import Pairs, read_both_sides, read_sides
 from recurra.tasks.generative.reading import LABEL, TEXT, read_parallel
 from recurra.training.batches import Shuffled
@@ -84,6 +84,8 @@ class ConditionalJob:
         run.allow_options(*_OPTIONS, *_SEARCH_OPTIONS, *_OWN_OPTIONS[run.preset.name])
         self._run, self._images, settings = run, run.preset.name == "caption", run.settings
         self._parent = run.parent_task(ConditionalTask)
+        if (settings.max_length or 0) > PAIR_TOKENS:
+            raise SettingsError(f"--max-length is past the limit for a pair, {PAIR_TOKENS:,} tokens. Lower it.")
         if valid_data is None:
             settings.refuse(["valid_target_file"], "without --valid")
         else:
@@ -93,7 +95,7 @@ class ConditionalJob:
         self._all = Pairs.of(table, self._source, self._target, images=self._images)
         self._hashes = hashes_of(self._all.keys())
         if valid_data is None:
-            known = np.isin(self._hashes.astype(np.uint32), seen_by_parent(run))
+            known = np.isin(self._hashes.astype(np.uint32), seen_before(run))
             train_rows, valid_rows = split_pairs(self._all, settings.group, known, run.split_seed)
             self._train, self._valid = self._all.take(train_rows), self._all.take(valid_rows)
         else:
@@ -143,9 +145,9 @@ class ConditionalJob:
 
     def validator(self, lesson: Lesson) -> Validate:
         examples = _Examples.of(self._valid, lesson.task.text_input)
-        examples = examples.take(np.flatnonzero(examples.lengths <= MOST_SOURCE_TOKENS))
+        examples = examples.take(np.flatnonzero(examples.lengths <= PAIR_TOKENS))
         if not len(examples.owners):
-            raise DataError(f"Every validation pair has over {MOST_SOURCE_TOKENS:,} tokens, the limit. Shorten them.")
+            raise DataError(f"Every validation pair has over {PAIR_TOKENS:,} tokens, the limit. Shorten them.")
         encoded = examples.encoded()
         if self._pictures:
             encoded |= self._pictures.encode(lesson.network, self._valid).take(examples.owners)
@@ -208,7 +210,7 @@ class ConditionalJob:
     def _within_length(self, examples: _Examples) -> _Examples:
         """A cut pair would teach the model to leave things out, so a long one is not used at all."""
         lengths = examples.lengths
-        usual = min(max(_USUAL_MAX_LENGTH, int(np.quantile(lengths, 0.95, method="higher"))), MOST_SOURCE_TOKENS)
+        usual = min(max(_USUAL_MAX_LENGTH, int(np.quantile(lengths, 0.95, method="higher"))), PAIR_TOKENS)
         most = self._run.settings.max_length or usual
         kept = np.flatnonzero(lengths <= most)
         if not len(kept):

@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from recurra.batching import Encoded
+from recurra.data.scratch import in_parts
 from recurra.engines.pytorch import TorchEngine, round_tables
 from recurra.networks.generative import Batch, GenerativeNetwork
 from recurra.notes import note, quietly
@@ -74,7 +75,8 @@ def new_network(run: Run, task: LanguageTask | ConditionalTask, targets: np.ndar
     if run.parent:
         network.load_state_dict({name: torch.tensor(array) for name, array in run.parent.engine.weights().items()})
     else:
-        counts = np.log(np.bincount(targets, minlength=task.architecture.vocabulary) + 0.1)
+        size = task.architecture.vocabulary
+        counts = np.log(sum(np.bincount(targets[part], minlength=size) for part in in_parts(len(targets))) + 0.1)
         network.embedding.bias.copy_(torch.from_numpy(counts - counts.mean()))
     run.alter(network, task.text_input)
     return network.to(run.device)

@@ -1,8 +1,10 @@
 """From plain text, or a table's column, to a language model's lesson."""
 
 import math
+from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
+from itertools import accumulate, chain
 from typing import Any
 
 import numpy as np
@@ -10,6 +12,7 @@ import numpy as np
 from recurra.batching import Encoded
 from recurra.data.options import reading_options
 from recurra.data.reading import read_table
+from recurra.data.scratch import in_parts
 from recurra.data.table import Table
 from recurra.engines.pytorch import TorchEngine
 from recurra.errors import DataError
@@ -22,8 +25,7 @@ from recurra.pipeline.generative import recipe
 from recurra.pipeline.generative.columns import only_column
 from recurra.pipeline.generative.fitting import Lesson, new_network
 from recurra.pipeline.generative.running_text import Windows, is_running, split_passages
-from recurra.pipeline.generative.seen import seen_after, seen_by_parent
-from recurra.pipeline.holdout import FLATTERED, hashes_of, split_unseen
+from recurra.pipeline.holdout import FLATTERED, hashes_of, seen_after, seen_before, split_unseen
 from recurra.pipeline.run import Run
 from recurra.pipeline.tokenizing import fit_written_tokenizer, usual_written_tokens
 from recurra.scoring.ngrams import NgramModel
@@ -67,20 +69,20 @@ class LanguageJob:
         others = [*(settings.ignore or ()), *filter(None, [settings.group, settings.time_column])]
         self._column = only_column(table, named, "--input", others, "text")
         table = grouped(table, self._layout)
-        cells = cell_lines(table, self._column, running=True)
-        if sum(len(line.strip()) for cell in cells for line in cell) < _FEWEST_CHARACTERS:
+        raw = list(self._cell_lines(table, running=True))
+        if not any(count >= _FEWEST_CHARACTERS for count in accumulate(len(line.strip()) for line in raw)):
             raise DataError(f"{table.source} has too little text to learn from. Give at least a few lines.")
-        sample = [normalize(line) for cell in cells[:_SAMPLE_ROWS] for line in cell]
+        first = table.take(np.arange(min(len(table), _SAMPLE_ROWS)))
+        sample = list(map(normalize, self._cell_lines(first, running=True)))
         self._script = detect_script(list(filter(None, sample)) or [""])
         self._running = settings.sequence == "document" if settings.sequence else self._infer(table, sample)
-        raw = [line for cell in cells for line in cell]
-        self._tokens = settings.tokens or (
-            "word" if self._layout else usual_written_tokens(raw, self._script, language=True)
-        )
+        usual = "word" if self._layout else usual_written_tokens(raw, self._script, language=True)
+        self._tokens = settings.tokens or usual
         characters = isinstance(self._parent.text.tokenizer, CharTokenizer) if self._parent else self._tokens == "char"
         self._keep_spacing = self._running and characters and not settings.tokenizer
 
-        self._all = self._lines(table)
+        self._all = self._lines(table, raw)
+        del table, raw
         self._hashes = hashes_of(line.lower().encode() for line in self._all)
         if valid_data is not None:
             self._train, self._valid = self._all, self._lines(grouped(read_table(valid_data, options), self._layout))
@@ -106,7 +108,9 @@ class LanguageJob:
             run, len(tokens), len(lines), size, running=self._running, characters=characters
         )
         offsets = np.array([0, len(tokens)]) if self._running else encoded.offsets
-        counted = Ragged(tokens[:_BASELINE_TOKENS], np.unique(offsets.clip(max=_BASELINE_TOKENS)))
+        counted = Ragged(
+            tokens[:_BASELINE_TOKENS], np.unique(offsets[: _BASELINE_TOKENS + 1].clip(max=_BASELINE_TOKENS))
+        )
         task = LanguageTask(
             TextInput([self._column], self._script, tokenizer, None),
             "document" if self._running else "line",
@@ -152,17 +156,23 @@ class LanguageJob:
         # The rows of a table are strangers, but a cell of many lines is a document.
         return is_running(sample, self._script) if is_plain(table) else len(sample) > 5 * min(len(table), _SAMPLE_ROWS)
 
-    def _lines(self, table: Table) -> list[str]:
-        cells = cell_lines(table, self._column, running=self._running)
-        lines = [clean(line, keep_spacing=self._keep_spacing) for cell in cells for line in cell]
+    def _lines(self, table: Table, raw: list[str] | None = None) -> list[str]:
+        """`raw` holds the table's lines as running text, if they are at hand."""
+        found = raw if raw and self._running else self._cell_lines(table, running=self._running)
+        lines = [clean(line, keep_spacing=self._keep_spacing) for line in found]
         return lines if self._running else list(filter(None, lines))
 
+    def _cell_lines(self, table: Table, *, running: bool) -> Iterator[str]:
+        for part in in_parts(len(table)):
+            rows = table.take(np.arange(part.start, part.stop))
+            yield from chain.from_iterable(cell_lines(rows, self._column, running=running))
+
     def _split_lines(self) -> tuple[list[str], list[str]]:
-        strata, seen = np.zeros(len(self._all), np.int64), seen_by_parent(self._run)
+        strata, seen = np.zeros(len(self._all), np.int64), seen_before(self._run)
         train, valid = split_unseen(self._hashes, strata, seen, self._run.split_seed)
         return [self._all[row] for row in train], [self._all[row] for row in valid]
 
     def _warn_if_seen(self) -> None:
         hashes = hashes_of(line.lower().encode() for line in self._valid if line).astype(np.uint32)
-        if np.isin(hashes, seen_by_parent(self._run)).mean() > 0.9:
+        if np.isin(hashes, seen_before(self._run)).mean() > 0.9:
             warn(FLATTERED)

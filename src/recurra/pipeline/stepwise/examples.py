@@ -17,9 +17,10 @@ from recurra.errors import DataError, SettingsError
 from recurra.features.labels import Label
 from recurra.features.numbers import Number
 from recurra.features.schema import Field
+from recurra.features.series import with_numbers
 from recurra.features.trends import SPANS
 from recurra.notes import note, warn
-from recurra.pipeline.holdout import FLATTERED, fingerprints, split_unseen
+from recurra.pipeline.holdout import FLATTERED, fingerprints, seen_after, seen_before, split_unseen
 from recurra.pipeline.run import Run
 from recurra.pipeline.stepwise.columns import choose_targets, find_token_column, series_columns
 from recurra.pipeline.targets import fit_targets, note_columns
@@ -69,7 +70,10 @@ def prepare(run: Run, data: Any, valid_data: Any) -> Examples:
         steps = _series_steps(table, settings, targets)
         inputs, kinds = series_columns(steps, settings, targets)
     fields = fit_targets(run, steps.table, kinds)
-    hashes, seen = _fingerprints(steps, inputs), parent.seen if parent else np.zeros(0, np.uint32)
+    hashes, seen = _fingerprints(steps, inputs), seen_before(run)
+    table = with_numbers(steps.table, inputs | kinds)
+    table = replace(table, frame=table.frame.select(pl.selectors.by_name(*inputs | kinds)))
+    steps = Steps(table, steps.lengths)
 
     if valid_data is None:
         train, valid, scored = _hold_out(steps, hashes, fields, seen, run.split_seed, is_text=bool(tokens))
@@ -83,7 +87,7 @@ def prepare(run: Run, data: Any, valid_data: Any) -> Examples:
         raise DataError(f"{valid.table.source} has no {listing(targets)} to validate on. {way_out}.")
     # The set of classes is no secret, but a number's scale comes from the training rows alone.
     fields = [Number.fit(train.table, field.column) if isinstance(field, Number) else field for field in fields]
-    seen = np.union1d(seen, hashes.astype(np.uint32))
+    seen = seen_after(run, hashes)
     examples = Examples(settings, inputs, fields, train, valid, scored, steps if valid_data is None else None, seen)
     _describe(examples)
     return examples

@@ -21,7 +21,7 @@ from recurra.pipeline.stepwise.batches import Head
 from recurra.pipeline.stepwise.examples import Examples
 from recurra.pipeline.stepwise.learner import Learner
 from recurra.pipeline.targets import choose_metrics
-from recurra.scoring.linear import fit_linear
+from recurra.scoring.linear import Regression
 from recurra.tasks.readout import Target
 from recurra.tasks.stepwise.series import SeriesTagger, encode, note_missing_values, output_names, report, truth_ahead
 from recurra.tasks.whole import by_target, check_threshold
@@ -65,7 +65,8 @@ class SeriesLearner(Learner):
             rows = np.flatnonzero(truth.known)
             rows = np.random.default_rng(0).permutation(rows)[: max(1000, _MOST_LINEAR_VALUES // frames.shape[1])]
             x, strength = csr_array(frames[rows].astype(np.float64)), min(1, _LINEAR_ROWS / len(rows))
-            fits.append(fit_linear(x, truth.values[rows], field.loss, field.width, 0, strength))
+            problem = x, np.arange(len(rows)), truth.values[rows], field.loss, field.width
+            fits.append(Regression(*problem, counted=0, threads=torch.get_num_threads()).fit(strength))
         network.linear.weight.copy_(torch.from_numpy(np.hstack([weights for weights, _ in fits]).T))
         network.linear.bias.copy_(torch.from_numpy(np.hstack([bias for _, bias in fits])))
 

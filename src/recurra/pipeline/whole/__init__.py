@@ -49,7 +49,7 @@ def train(run: Run, data: Any, valid_data: Any) -> Trained:
 
     started = now()
     fitted = fit_inputs(run, dataset.train, dataset.columns.inputs)
-    train, valid = (_encode(fitted.inputs, fields, part) for part in (dataset.train, dataset.valid))
+    train, valid = (_encode(run, fitted.inputs, fields, part) for part in (dataset.train, dataset.valid))
     _check_targets(dataset, train, valid)
     choices, frames = recipe.choose(run, fitted, train.encoded), recipe.frame_layouts(run, fitted.inputs, train.encoded)
     linear = fit_linear_branch(settings, fitted.inputs, fields, train, valid)
@@ -73,7 +73,7 @@ def train(run: Run, data: Any, valid_data: Any) -> Trained:
     if refit and dataset.everything and starts_refit(run, state, len(dataset.everything)):
         with quietly(True):
             fitted = fit_inputs(run, dataset.everything, dataset.columns.inputs, fitted.inputs)
-            everything = _encode(fitted.inputs, fields, dataset.everything)
+            everything = _encode(run, fitted.inputs, fields, dataset.everything)
             linear = fit_linear_branch(settings, fitted.inputs, fields, everything, linear)
             second = _train_network(
                 run, choices.for_refit(state), frames, fitted, fields, linear, everything, None, run.training_deadline
@@ -117,10 +117,10 @@ def _train_network(
     return _Fit(inputs, linear, architecture, network, state)
 
 
-def _encode(inputs: Inputs, fields: list[Field], examples: Examples) -> Rows:
-    return Rows(
-        examples, inputs.encode(examples.table, examples.texts), [field.truth(examples.table) for field in fields]
-    )
+def _encode(run: Run, inputs: Inputs, fields: list[Field], examples: Examples) -> Rows:
+    max_length = run.settings.max_length or (run.parent.task.architecture.max_length if run.parent else None)
+    encoded = inputs.encode(examples.table, examples.texts, max_length)
+    return Rows(examples, encoded, [field.truth(examples.table) for field in fields])
 
 
 def _check_targets(dataset: Dataset, train: Rows, valid: Rows) -> None:

@@ -16,7 +16,7 @@ from recurra.features.numbers import Number
 from recurra.features.schema import Field
 from recurra.features.text import read_texts
 from recurra.notes import note, warn
-from recurra.pipeline.holdout import fingerprints, hold_out
+from recurra.pipeline.holdout import fingerprints, hold_out, seen_after, seen_before
 from recurra.pipeline.run import Run
 from recurra.pipeline.targets import fit_targets, note_columns, rows_with_a_target
 from recurra.tasks.whole import LongLayout, WholeTask
@@ -75,11 +75,9 @@ def prepare(run: Run, data: Any, valid_data: Any) -> Dataset:
     fields = fit_targets(run, table, columns.targets)
     everything = Examples.of(rows_with_a_target(table, fields), columns)
     hashes = fingerprints(everything.table, everything.texts, columns.inputs)
-    earlier = run.parent_task(WholeTask)
-    seen = earlier.seen if earlier else np.zeros(0, np.uint32)
 
     if valid_data is None:
-        train_rows, valid_rows = hold_out(everything.table, hashes, fields, seen, run.split_seed)
+        train_rows, valid_rows = hold_out(everything.table, hashes, fields, seen_before(run), run.split_seed)
         if not len(valid_rows):
             raise DataError(
                 f"{table.source} has too few different rows to hold some out for validation. "
@@ -94,7 +92,7 @@ def prepare(run: Run, data: Any, valid_data: Any) -> Dataset:
     fields = [Number.fit(train.table, field.column) if isinstance(field, Number) else field for field in fields]
     note_columns(columns.inputs, fields)
     note(f"Rows: {len(train):,} to train on, {len(valid):,} to validate on")
-    seen = np.union1d(seen, hashes.astype(np.uint32))
+    seen = seen_after(run, hashes)
     return Dataset(layout, columns, fields, train, valid, everything if valid_data is None else None, seen)
 
 

@@ -19,6 +19,7 @@ from recurra.engine import Engine
 from recurra.errors import DataError, SettingsError
 from recurra.features.covariates import Covariates, blanks
 from recurra.features.panel import Panel, SeriesLayout
+from recurra.features.series import with_numbers
 from recurra.features.windows import History, Windows
 from recurra.notes import note, warn
 from recurra.scoring.forecasts import LEVELS
@@ -204,6 +205,7 @@ def read_panel(data: Any, settings: Settings, layout: SeriesLayout, covariates: 
     table = read_table(data, reading_options(settings, tuple(columns))).with_columns_named(
         columns, "the model reads it"
     )
+    table = with_numbers(table, covariates.kinds | dict.fromkeys(layout.targets, "number"))
     return table, covariates.add_to(layout.read(table), table)
 
 

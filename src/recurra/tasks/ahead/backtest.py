@@ -73,8 +73,9 @@ def _usual_errors(panel: Panel, origins: np.ndarray, season: int) -> np.ndarray:
     series, firsts = np.unique(panel.series_of(origins - 1), return_index=True)
     for one, origin in zip(series, origins[firsts], strict=True):
         values = panel.values[:, panel.starts[one] : origin]
-        changes = np.abs(values[:, season:] - values[:, :-season])
-        units[:, one] = np.nansum(changes, axis=1) / np.maximum((~np.isnan(changes)).sum(axis=1), 1)
+        changes = values[:, season:] - values[:, :-season]
+        known = ~np.isnan(np.abs(changes, out=changes))
+        units[:, one] = changes.sum(axis=1, where=known) / np.maximum(known.sum(axis=1), 1)
     return units
 
 

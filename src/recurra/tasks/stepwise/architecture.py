@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, field
 
+from recurra.architecture import check_weights, stack_name
 from recurra.settings import Cell, Merge
 from recurra.stored import stored
 
@@ -44,8 +45,10 @@ class StepwiseArchitecture:
     context: ContextSizes | None = None
     slots: list[int] = field(default_factory=list)  # ids a step in `tokens`, `spellings`, `pieces` and `context`
 
+    def __post_init__(self) -> None:
+        tables = self.table_size * self.embedding_size + self.vector_count * self.vector_width
+        check_weights(self, 1 + self.bidirectional, tables, self.bidirectional)
+
     @property
     def name(self) -> str:
-        """As in "2 x BiGRU 64"."""
-        layer = f"{'Bi' * self.bidirectional}{self.cell.upper()} {self.hidden_size}"
-        return layer if self.layers == 1 else f"{self.layers} x {layer}"
+        return stack_name(self.cell, self.hidden_size, self.layers, self.bidirectional)

@@ -25,34 +25,35 @@ def run_steps(engine: Engine, encoded: Encoded, architecture: StepwiseArchitectu
     names = ("network", "linear") if architecture.frame_width else ("network",)
     flat = {name: np.zeros((len(steps.values), architecture.output_width), np.float32) for name in names}
     for rows in sorted_batches(steps.lengths, np.flatnonzero(steps.lengths), _BATCH_ROWS, _BATCH_STEPS):
-        batch, lengths = encoded.batch(rows), steps.lengths[rows]
+        lengths, starts = steps.lengths[rows], steps.offsets[rows]
         if lengths[0] <= _BATCH_STEPS:
-            outputs = engine.run(batch)
-        else:
-            parts = list(_in_parts(engine, batch, lengths[0], causal=not architecture.bidirectional))
-            outputs = {name: np.concatenate([part[name] for part in parts], axis=1) for name in names}
-        places, real = runs(steps.offsets[rows], lengths), np.arange(lengths.max()) < lengths[:, None]
-        for name in names:
-            flat[name][places] = outputs[name][real]
+            outputs = engine.run(encoded.batch(rows))
+            places, real = runs(starts, lengths), np.arange(lengths.max()) < lengths[:, None]
+            for name in names:
+                flat[name][places] = outputs[name][real]
+            continue
+        for done, outputs in _in_parts(engine, encoded, rows[0], causal=not architecture.bidirectional):
+            for name in names:
+                flat[name][starts[0] + done :][: outputs[name].shape[1]] = outputs[name][0]
     return flat
 
 
-def _in_parts(engine: Engine, batch: Arrays, length: int, *, causal: bool) -> Iterator[Arrays]:
+def _in_parts(engine: Engine, encoded: Encoded, row: int, *, causal: bool) -> Iterator[tuple[int, Arrays]]:
     """One long sequence in bounded memory: with its state carried on, or else in parts that overlap."""
 
     def part(start: int, end: int) -> Arrays:
-        steps = np.array([min(end, length) - start])
-        return {name: values[:, start:end] if values.ndim > 1 else steps for name, values in batch.items()}
+        batch = {name: encoded.ragged(name)[row][None, start:end].copy() for name in encoded.columns}
+        return batch | {f"{name}.lengths": np.array([values.shape[1]]) for name, values in batch.items()}
 
-    state = engine.start(batch) if causal else None
-    for start in range(0, length, _BATCH_STEPS):
+    state = engine.start(part(0, 1)) if causal else None
+    for start in range(0, steps_of(encoded).lengths[row], _BATCH_STEPS):
         if causal:
             outputs, state = engine.step(part(start, start + _BATCH_STEPS), state)
         else:
             before = min(start, _OVERLAP)
             outputs = engine.run(part(start - before, start + _BATCH_STEPS + _OVERLAP))
             outputs = {name: values[:, before : before + _BATCH_STEPS] for name, values in outputs.items()}
-        yield outputs
+        yield start, outputs
 
 
 def require_causal(architecture: StepwiseArchitecture) -> None:

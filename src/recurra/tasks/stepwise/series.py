@@ -17,6 +17,7 @@ from recurra.errors import DataError
 from recurra.features.labels import Label
 from recurra.features.numbers import Number
 from recurra.features.schema import Field
+from recurra.features.series import with_numbers
 from recurra.features.trends import TrendInput
 from recurra.features.truth import Truth
 from recurra.notes import note
@@ -106,6 +107,7 @@ class SeriesTagger(Task):
     def steps(self, table: Table, targets: Sequence[str]) -> Steps:
         table = table.with_columns_named(self.input_kinds, "an input of the model")
         steps = series_steps(table, [*self.input_kinds, *targets], self.group, self.time)
+        steps = replace(steps, table=with_numbers(steps.table, self.input_kinds))
         note_missing_values(self.inputs, steps)
         return steps
 
