@@ -70,7 +70,8 @@ def joined_rows(parts: Iterable[Ragged]) -> Ragged:
         for part in parts:
             spool.add(part.values)
             lengths.append(part.lengths)
-        return part if len(lengths) == 1 else Ragged.from_lengths(spool.array(), np.concatenate(lengths))
+        values = spool.array()
+    return part.with_values(values) if len(lengths) == 1 else Ragged.from_lengths(values, np.concatenate(lengths))
 
 
 def in_parts(count: int) -> Iterator[slice]:

@@ -12,7 +12,7 @@ import numpy as np
 from recurra.kernels.cpu.jit import inline, kernel
 
 _MOST_PASSES = 200
-_GAP = 0.003  # nats a row
+_GAP = 0.003  # as a share of the loss
 
 
 class SparseRows(NamedTuple):
@@ -29,7 +29,7 @@ def fit_logistic(
     table = np.column_stack([np.zeros(len(scale) + 1), np.append(scale, 1) ** 2]).astype(np.float32)
     signs, duals, random = np.where(flags, 1.0, -1.0), np.zeros(len(rows)), np.random.default_rng(0)
     for _ in range(_MOST_PASSES):
-        if _ascend(*x, rows, signs, random.permutation(len(rows)), float(strength), duals, table) < _GAP * len(rows):
+        if _ascend(*x, rows, signs, random.permutation(len(rows)), float(strength), duals, table) < _GAP:
             break
     return table[:-1, 0], float(table[-1, 0])
 
@@ -67,8 +67,8 @@ def _ascend(
     duals: np.ndarray,
     table: np.ndarray,
 ) -> float:
-    """One pass, which sets each row's dual to its best. Returns the sum of the rows' gaps as they were found."""
-    gap, bias = 0.0, float(table[-1, 0])
+    """One pass, which makes each row's dual its best. Returns the rows' gap as they were found, over their loss."""
+    gap, loss, bias = 0.0, 1e-300, float(table[-1, 0])
     for index in order:
         start, end = np.uint64(offsets[rows[index]]), np.uint64(offsets[rows[index] + 1])
         output = size = np.float32(0)
@@ -77,13 +77,14 @@ def _ascend(
             output += values[place] * table[feature, 0]
             size += values[place] * values[place] * table[feature, 1]
         margin, dual = signs[index] * (output + bias), duals[index]
-        gap += max(0.0, -margin) + math.log1p(math.exp(-abs(margin))) + dual * margin
-        gap += dual * math.log(dual + 1e-300) + (1 - dual) * math.log(1 - dual + 1e-300)
+        own = max(0.0, -margin) + math.log1p(math.exp(-abs(margin)))
+        loss += own
+        gap += own + dual * margin + dual * math.log(dual + 1e-300) + (1 - dual) * math.log(1 - dual + 1e-300)
         duals[index] = _best_dual(margin, strength * (size + 1), dual)
         move = np.float32(strength * signs[index] * (duals[index] - dual))
-        bias += move
+        bias += float(move)
         for place in range(start, end):
             feature = np.uint32(ids[place])
             table[feature, 0] += move * values[place] * table[feature, 1]
     table[-1, 0] = bias
-    return gap
+    return gap / loss
