@@ -56,6 +56,9 @@ def for_language(run: Run, tokens: int, lines: int, vocabulary: int, *, running:
         weight_decay=0.15,
         refit=tokens < _FEW_TOKENS,
     )
+    if characters:
+        # Every batch moves nearly all of the table. With that slowed, the recurrent layer bears a higher rate.
+        choices = replace(choices, learning_rate=min(1.2e-2, 4 / hidden), output_rate=0.25)
     return _obeying(run, choices)
 
 
