@@ -213,3 +213,15 @@ def test_an_inherited_ahead_widens_the_window(tmp_path, capsys):
     recurra.train("tag", machines(), ahead=40, out=tmp_path / "first", **LAYOUT, **BRIEF)
     recurra.train("tag", machines(seed=1), init_from=tmp_path / "first", epochs=1, refit=False)
     assert "windows of 80" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(
+    ("flags", "held"),
+    [(np.arange(2000) % 4 == 0, 100), ((np.arange(2000) % 4 == 0) & (np.arange(2000) < 1850), 400)],
+    ids=["throughout", "not at the end"],
+)
+def test_a_long_series_validates_on_no_more_than_a_score_needs(flags, held, monkeypatch):
+    monkeypatch.setattr("recurra.pipeline.stepwise.examples._ENOUGH_STEPS", 100)
+    monkeypatch.setattr("recurra.pipeline.stepwise.examples._ENOUGH_RARE_STEPS", 20)
+    data = pl.DataFrame({"level": np.random.default_rng(0).normal(size=2000), "label": flags})
+    assert recurra.train("tag", data, **BRIEF).validation["rows"] == held

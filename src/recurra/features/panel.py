@@ -161,7 +161,9 @@ class SeriesLayout:
                 if len(names) > 1:
                     note(f"The {len(names)} files follow one another in time, so they are one series.")
                 series, names = np.zeros(len(table), np.int64), pl.Series("", [""])
-        rows = np.lexsort((times, series))
+        moves = np.diff(series)
+        in_order = ((moves > 0) | ((moves == 0) & (np.diff(times) >= 0))).all()
+        rows = np.arange(len(times)) if in_order else np.lexsort((times, series))
         order = _Order(rows, series[rows], times[rows])
         if not self.time:
             order = order._replace(times=np.arange(1.0, len(rows) + 1) - np.searchsorted(order.series, order.series))

@@ -6,11 +6,12 @@ from collections.abc import Iterable, Iterator, Sequence
 import numpy as np
 
 from recurra.data.scratch import in_parts, joined, joined_rows
+from recurra.engine import END
 from recurra.features.corpus import Corpus, corpora, normalize
 from recurra.features.tokenizers import UNKNOWN, Tokenizer, token_ids
 from recurra.sequences import Ragged, runs
 
-END, END_NAME = 0, "(end of line)"
+END_NAME = "(end of line)"
 _LONGEST_CHARACTER = 4  # bytes
 
 

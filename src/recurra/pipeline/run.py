@@ -21,7 +21,7 @@ from recurra.settings import READING_OPTIONS, Settings
 from recurra.tasks.presets import Preset, find_preset
 from recurra.tasks.task import Task
 from recurra.training.clock import Deadline
-from recurra.training.devices import own_random_numbers
+from recurra.training.devices import own_random_numbers, usual_precision
 from recurra.training.interruption import Interruption
 from recurra.training.state import Checkpoint, State
 from recurra.training.trainer import Regimen, Trainer, Validate
@@ -84,17 +84,18 @@ class Run:
                 raise SettingsError(f"`{self.preset.name}` cannot start from a `{theirs.name}` model.")
             self.settings.refuse(fixed, "with --init-from, whose model fixes it")
 
-    def regimen(self, choices: CommonChoices, precision: str = "float32", **own: Any) -> Regimen:
-        """From a recipe's choices. `precision` is the recipe's default."""
+    def regimen(self, choices: CommonChoices, **own: Any) -> Regimen:
+        plain = self.settings.recipe == "plain"
         return Regimen(
             epochs=choices.epochs,
             learning_rate=choices.learning_rate,
             weight_decay=choices.weight_decay,
             clip=choices.clip,
             patience=choices.patience,
-            constant_rate=self.settings.recipe == "plain",
+            constant_rate=plain,
             seed=self.seed,
-            precision=self.settings.precision or precision,
+            precision=self.settings.precision
+            or ("float32" if plain else usual_precision(self.device, choices.hidden_size)),
             **own,
         )
 

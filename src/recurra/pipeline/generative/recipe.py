@@ -7,7 +7,6 @@ from typing import Any
 import numpy as np
 
 from recurra.architecture import DecoderArchitecture, ImageEncoderLayout, TextEncoderLayout
-from recurra.kernels import has_bfloat16_products
 from recurra.pipeline.choices import SIZES, CommonChoices
 from recurra.pipeline.run import Run
 from recurra.training.optimizer import Pace
@@ -17,7 +16,6 @@ _SIZES = (*SIZES, "attention")
 FIXED_BY_A_PARENT = (*_SIZES, "bidirectional", "merge", "tokens", "vocab_size", "tokenizer", "image_encoder", "recipe")
 _FEW_TOKENS, _FEW_PAIRS = 150_000, 3000
 _LEAST_STEPS = 400
-_BFLOAT16_FROM = 128  # hidden units; narrower layers gain nothing
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -122,8 +120,6 @@ def architecture(
 
 
 def regimen(run: Run, choices: Choices) -> Regimen:
-    plain = run.settings.recipe == "plain"
-    low = not plain and run.device.type == "cpu" and choices.hidden_size >= _BFLOAT16_FROM and has_bfloat16_products()
     output = dict.fromkeys(
         ("embedding.weight", "decoder.project.weight"), Pace(choices.output_rate, choices.weight_decay)
     )
@@ -131,5 +127,4 @@ def regimen(run: Run, choices: Choices) -> Regimen:
         choices,
         paces=output | {"encoder.ngrams.weight": Pace(3.0, 0.1, 1e-5)},
         unit="tokens",
-        precision="bfloat16" if low else "float32",
     )

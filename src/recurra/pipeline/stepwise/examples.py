@@ -32,6 +32,8 @@ from recurra.tasks.stepwise.series import named_steps, series_steps
 
 _FEWEST_SEQUENCES = 5  # to hold some out whole
 _LONGEST_SENTENCE, _ENOUGH_TOKENS = 200, 12_000
+# Steps of a series that are enough to judge by, in all and of a rare class.
+_ENOUGH_STEPS, _ENOUGH_RARE_STEPS = 200_000, 2000
 _TELLING_STEPS = 64  # a sequence is known by these first ones, also after it has grown
 _CONTEXT = 2 * SPANS[-1]  # rows before a validation tail, which the model reads but is not scored on
 
@@ -174,16 +176,30 @@ def _hold_out(
         rare = labels[0].truth(steps.table).values == np.argmin(labels[0].counts)
     if len(np.unique(hashes)) >= _FEWEST_SEQUENCES or (is_text and steps.lengths.max() <= _LONGEST_SENTENCE):
         has_rare = np.bincount(steps.ragged(rare).owners(), rare, len(steps)) > 0
-        most = max(_FEWEST_SEQUENCES, round(_ENOUGH_TOKENS / steps.lengths.mean())) if is_text else MOST_ROWS
+        enough = _ENOUGH_TOKENS if is_text else _enough_steps(rare)
+        most = max(_FEWEST_SEQUENCES, round(enough / steps.lengths.mean()))
+        most = most if is_text else min(most, MOST_ROWS)
         train, valid = map(steps.take, split_unseen(hashes, has_rare, seen, seed, most))
         return train, valid, np.ones(len(valid.table), bool)
     if np.isin(hashes.astype(np.uint32), seen).any():
         warn(FLATTERED)
-    heads = split_in_time(steps.lengths, rare)
+    heads = _later_cuts(steps, split_in_time(steps.lengths, rare), rare)
     context = np.minimum(heads, 0 if is_text else _CONTEXT)
     lengths = steps.lengths - heads + context
     valid = Steps(steps.table.take(runs(steps.starts + heads - context, lengths)), lengths)
     return steps.heads(heads), valid, valid.positions >= np.repeat(context, lengths)
+
+
+def _enough_steps(rare: np.ndarray) -> float:
+    return max(_ENOUGH_STEPS, _ENOUGH_RARE_STEPS / rare.mean() if rare.any() else 0)
+
+
+def _later_cuts(steps: Steps, heads: np.ndarray, rare: np.ndarray) -> np.ndarray:
+    """Tails that are longer than a score needs give their start to training, unless their rare steps lie there."""
+    tails = steps.lengths - heads
+    later = steps.lengths - np.ceil(tails * min(1, _enough_steps(rare) / max(1, tails.sum()))).astype(np.int64)
+    left = rare[runs(steps.starts + later, steps.lengths - later)].sum()
+    return later if left >= _ENOUGH_RARE_STEPS / 2 or not rare.any() else heads
 
 
 def _describe(examples: Examples) -> None:

@@ -10,7 +10,6 @@ from recurra.data.steps import Steps
 from recurra.features.numbers import Number
 from recurra.features.schema import Field
 from recurra.features.tokens import Tokens
-from recurra.kernels import has_bfloat16_products
 from recurra.pipeline.choices import SIZES, ReaderChoices
 from recurra.pipeline.run import Run
 from recurra.tasks.stepwise.architecture import StepwiseArchitecture
@@ -36,7 +35,6 @@ class Choices(ReaderChoices):
     vector_rate: float = 1.0
     level_noise: float = 0.0  # how far a window's levels are shifted, in standard deviations
     noise: float = 0.0
-    precision: str = "float32"
 
 
 def check_options(run: Run) -> None:
@@ -68,7 +66,6 @@ def for_text(run: Run, tokens: Tokens, *, in_time: bool, entities: bool) -> Choi
         embedding_epsilon=1e-5,
         vector_rate=0.1,
         refit=count < _FEW_TOKENS,
-        precision="bfloat16" if run.device.type == "cpu" and has_bfloat16_products() else "float32",
     )
     if tokens.are_characters:
         # A character says little on its own and is rarely new; its n-grams are what is learned by heart.
@@ -146,5 +143,4 @@ def regimen(run: Run, choices: Choices) -> Regimen:
             "embedding.weight": choices.embedding_pace,
             "vectors.weight": Pace(choices.vector_rate, 0.0, choices.embedding_epsilon),
         },
-        precision=choices.precision,
     )

@@ -29,7 +29,6 @@ from recurra.tasks.generative.pairs import Pairs, read_sides
 from recurra.tasks.generative.reading import read_inputs
 from recurra.tasks.task import Predicted, Task
 
-MOST_SOURCE_TOKENS = limits.PAIR_TOKENS
 _HYPOTHESES_A_BATCH, _BATCH_STEPS, _IMAGES_AT_ONCE = 256, 8192, 256
 _SPARE_TOKENS = 10
 _SAMPLES = 10
