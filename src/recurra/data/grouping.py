@@ -38,10 +38,11 @@ def ordered_steps(table: Table, group: str | None, time: str | None) -> tuple[Ta
             group = f"source_{group}"
         files = pl.Series(group, [origin.name or table.source for origin in table.origins])
         table = replace(table, frame=files.gather(table.origin_numbers).to_frame().hstack(table.frame))
+        keys = files.rank("dense").gather(table.origin_numbers)
     else:
         group = _step_column(table, group, "--group")
-    keys = as_labels(table, group)
-    _require_values(table, keys, "--group")
+        keys = as_labels(table, group)
+        _require_values(table, keys, "--group")
     steps = pl.DataFrame({"key": keys}).with_row_index("row").with_columns(first=pl.col("row").min().over("key"))
     if time is None:
         steps = steps.sort("first", maintain_order=True)

@@ -188,7 +188,8 @@ def _open_slots(times: np.ndarray, step: float) -> np.ndarray | None:
     """A slot is closed if week after week has no row in it, while the others are nearly full."""
     if not MINUTE <= step <= DAY or DAY % step:
         return None
-    slots, size = np.unique(_slots(times, step)), int(WEEK / step)
+    slots, size = np.sort(_slots(times, step)), int(WEEK / step)
+    slots = slots[np.r_[True, slots[1:] != slots[:-1]]]  # `np.unique` hashes, which takes seconds for millions
     seen = np.bincount(slots % size, minlength=size)
     weeks = (slots[-1] - np.arange(size)) // size - (slots[0] - 1 - np.arange(size)) // size
     is_open = seen > 0.1 * weeks

@@ -5,7 +5,7 @@ import unicodedata
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 import polars as pl
@@ -97,7 +97,10 @@ class Table:
         return self._places()[:, 0]
 
     def take(self, row_indices: Sequence[int] | np.ndarray | pl.Series) -> Self:
-        rows = np.asarray(row_indices, dtype=np.int64)
+        """Rows that follow one another are a view."""
+        rows: Any = np.asarray(row_indices, dtype=np.int64)
+        if len(rows) > 1 and 0 <= rows[0] < rows[-1] < len(self) and (np.diff(rows) == 1).all():
+            rows = slice(int(rows[0]), int(rows[-1]) + 1)
         return replace(self, frame=self.frame[rows], places=self._places()[rows])
 
     def locate(self, row: int) -> str:
