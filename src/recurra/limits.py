@@ -10,7 +10,8 @@ LINE_BYTES = 50 * MEGABYTE
 JSON_BYTES = 500 * MEGABYTE  # a document is parsed whole, into several times its size
 JSON_DEPTH = 32
 COLUMNS = 20_000
-SHEET_CELLS = 50_000_000
+# A sheet or a set of records is laid out as a full grid. That may have this many cells, or this many for each value.
+GRID_CELLS, GRID_CELLS_A_VALUE = 10_000_000, 50
 # A compressed file may unpack to this size, or to this many times its own, whichever is more.
 UNPACKED_BYTES, UNPACKED_RATIO = 250 * MEGABYTE, 200
 IMAGE_PIXELS = 120_000_000
@@ -18,8 +19,10 @@ SOUND_SECONDS, SOUND_SAMPLES = 1800, 200_000_000
 
 # Models
 CLASSES = 2000
+ENTITY_TYPES = 250  # decoding weighs every pair of their tags
 SEQUENCE_COLUMNS = 500  # each has recurrent layers of its own
 SEQUENCE_STEPS = 1_000_000  # of one that is read whole, for one prediction
+SENTENCE_CHARACTERS = 1_000_000  # of a raw text to tag
 PAIR_TOKENS = 5000  # of a text to translate, or of one that is written for an input
 WEIGHTS = 500_000_000
 FORECAST_WEIGHTS = 25_000_000  # the lookback times the horizon

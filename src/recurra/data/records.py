@@ -15,7 +15,7 @@ import polars as pl
 from recurra import limits
 from recurra.data.files import File, check_line_lengths
 from recurra.data.header import unique_names
-from recurra.data.table import BATCH_ROWS, Origin, Table, check_columns, name_key, quote
+from recurra.data.table import BATCH_ROWS, Origin, Table, check_columns, check_grid, name_key, quote
 from recurra.data.text import spell
 from recurra.errors import DataError
 
@@ -153,7 +153,9 @@ def _from_records(records: Callable[[], Iterator[tuple[int, Any]]], origin: Orig
             keys = dict.fromkeys(key for _, record in batch for key in record)
             rows, values = rows + len(batch), values + sum(len(record) for _, record in batch)
             seen.update(keys)
-            _check_keys(origin, len(seen), rows, values)
+            check_columns(source, len(seen))
+            found = f"{source} has {len(seen):,} different keys in {rows:,} rows"
+            check_grid(found, len(seen) * rows, values, "Give the rows the same keys.")
             for key in keys:
                 cells = _plain_cells([record.get(key) for _, record in batch])
                 name = spellings.setdefault(name_key(str(key)), str(key))
@@ -164,6 +166,7 @@ def _from_records(records: Callable[[], Iterator[tuple[int, Any]]], origin: Orig
                     columns[str(key) if pairs else name] = cells
             yield [position for position, _ in batch], columns
 
+    source = origin.name or "the data"
     spellings: dict[str, str] = {}
     kinds: dict[str, Kinds] = {}
     for _, columns in batches():
@@ -173,17 +176,6 @@ def _from_records(records: Callable[[], Iterator[tuple[int, Any]]], origin: Orig
         absent = [None] * len(positions)
         frame = pl.DataFrame({name: _column(columns.get(name, absent), kinds[name]) for name in kinds})
         yield Table.at(frame, origin, positions)
-
-
-def _check_keys(origin: Origin, keys: int, rows: int, values: int) -> None:
-    """Every row gets a cell for every key, so a small file can make a vast table."""
-    source = origin.name or "the data"
-    check_columns(source, keys)
-    if keys * rows > max(limits.SHEET_CELLS, 100 * values):
-        raise DataError(
-            f"{source} has {keys:,} different keys in {rows:,} rows, past the limit of {limits.SHEET_CELLS:,} cells "
-            "for a table that is nearly all blank. Give the rows the same keys."
-        )
 
 
 def _plain_cells(cells: list[Any]) -> list[Any]:

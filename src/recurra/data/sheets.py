@@ -9,11 +9,10 @@ from functools import partial
 import fastexcel
 import polars as pl
 
-from recurra import limits
 from recurra.data.files import File
 from recurra.data.header import SAMPLE_ROWS, Header, filled, find_header, matches
 from recurra.data.options import ReadOptions
-from recurra.data.table import Origin, Table, find_name, listing
+from recurra.data.table import Origin, Table, check_grid, find_name, listing
 from recurra.data.text import series_text
 from recurra.errors import DataError
 from recurra.notes import note
@@ -51,17 +50,15 @@ def _check_extent(file: File) -> None:
     archive = zipfile.ZipFile(file.stream)
     for name in (name for name in archive.namelist() if name.endswith(".xml")):
         # Not by the extent that a sheet states, which some programs leave out and which counts blank cells.
-        letters, rows, rest = b"A", 1, b""
+        letters, rows, values, rest = b"A", 1, 0, b""
         with archive.open(name) as part:
             while block := part.read(1 << 20):
                 cells, rest = _FILLED_CELL.findall(rest + block), block[-200:]
                 letters = max({letters, *(cell[0] for cell in cells)}, key=_column_number)
                 rows = max(rows, *map(int, {cell[1] for cell in cells}), 1)
-                if _column_number(letters) * rows > limits.SHEET_CELLS:
-                    raise DataError(
-                        f"{file.name} has a sheet that reaches to {letters.decode()}{rows}, and the limit is "
-                        f"{limits.SHEET_CELLS:,} cells. Delete the rows and columns past the data, or save it as CSV."
-                    )
+                values += len(cells)
+        found = f"{file.name} has a sheet that reaches to {letters.decode()}{rows}"
+        check_grid(found, _column_number(letters) * rows, values, "Delete the stray cells, or save it as CSV.")
 
 
 def _column_number(letters: bytes) -> int:

@@ -47,6 +47,12 @@ def check_columns(place: str, count: int) -> None:
         )
 
 
+def check_grid(found: str, cells: int, values: int, advice: str) -> None:
+    """A small file can span a vast grid, which is laid out whole."""
+    if cells > max(limits.GRID_CELLS, limits.GRID_CELLS_A_VALUE * values):
+        raise DataError(f"{found}, past the limit of {limits.GRID_CELLS:,} cells that are nearly all blank. {advice}")
+
+
 @dataclass(frozen=True, eq=False)
 class Origin:
     """One file, sheet or object that rows came from."""

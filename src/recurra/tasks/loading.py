@@ -5,11 +5,13 @@ from typing import Any, NotRequired, TypedDict
 
 import numpy as np
 
+from recurra import limits
 from recurra.folder import Contents
 from recurra.stored import Misfit, Rules, unpack
 from recurra.tasks.presets import PRESETS
 from recurra.tasks.task import Task
 
+_MOST_STATES = 4 * limits.ENTITY_TYPES + 1
 _MOST_ORDERS = 16  # kinds of n-gram, running means or calendar cycles: each is a pass over the data
 
 
@@ -162,7 +164,7 @@ _RULES: Rules = {
     "trends": lambda it: len(it.spans) <= _MOST_ORDERS and _is(it.scales, "f", len(it.spans) * len(it.number_places)),
     "series_tagger": lambda it: _outputs(it, it.fields) and it.architecture.frame_width == it.inputs.width > 0,
     "lexicon": lambda it: _is(it.checksums, "u", None) and _is(it.tags, "i", len(it.checksums)) and len(it.tags),
-    "tag_scheme": lambda it: it.roles in ("BI", "BIES") and 1 < len(it.names) == len(it.spellings) <= 10_000,
+    "tag_scheme": lambda it: it.roles in ("BI", "BIES") and 1 < len(it.names) == len(it.spellings) <= _MOST_STATES,
     "tags": _tags,
     "text_tagger": _text_tagger,
     "spacing": _spacing,
