@@ -91,3 +91,13 @@ def test_what_does_not_fit_is_refused(name):
         wrong = given | {name: spoil(given[name])}
         with pytest.raises((RuntimeError, IndexError), match=r"Expected|out of bounds"):
             built.step(wrong, wrong)
+
+
+@torch.no_grad()
+def test_attention_needs_a_place():
+    built = network()
+    batch = built.example_batch(2, 3)
+    state = built.start(batch)
+    state |= {"keys": state["keys"][:, :0], "values": state["values"][:, :0], "mask": state["mask"][..., :0]}
+    with pytest.raises(RuntimeError, match="Expected keys"):
+        built.step(batch, state)

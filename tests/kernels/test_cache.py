@@ -7,8 +7,10 @@ import sys
 from pathlib import Path
 
 import pytest
+import torch
 
 import recurra.kernels
+import recurra.nn
 
 PROBE = """
 from recurra.kernels.compiling import compile_seconds
@@ -51,6 +53,16 @@ def test_a_read_only_install_caches_until_a_source_changes(install):
     assert not compiles(install, cache)
     cells.write_text(cells.read_text() + "\n")
     assert compiles(install, cache)
+
+
+def test_evaluation_on_cached_kernels_imports_no_compiler():
+    probe = (
+        "import sys, torch, recurra.engines.pytorch, recurra.nn\n"
+        "torch.no_grad()(recurra.nn.GRU(2, 3).eval())(torch.ones(1, 2))\n"
+        "print({'torch._dynamo', 'torch._inductor', 'sympy', 'scipy.linalg', 'triton'} & {*sys.modules})"
+    )
+    torch.no_grad()(recurra.nn.GRU(2, 3).eval())(torch.ones(1, 2))
+    assert subprocess.check_output([sys.executable, "-c", probe], text=True) == "set()\n"
 
 
 def test_kernels_run_with_nowhere_to_cache(install):

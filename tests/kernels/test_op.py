@@ -52,6 +52,25 @@ def test_wrong_arguments_are_refused(layer, mistake, run):
         run(layer._replace(**WRONG[mistake](layer)))
 
 
+@pytest.mark.parametrize(
+    "mistake", sorted(WRONG.keys() - {"all in float16", "a length past the end", "a negative length"})
+)
+def test_sizes_are_checked_before_any_back_end(layer, mistake, monkeypatch):
+    """The op is the only way to Triton's launches too."""
+    monkeypatch.setattr(op, "_backend", lambda device: pytest.fail("a back end was reached"))
+    with pytest.raises((RuntimeError, ValueError), match=r"Expected|Unknown cell"):
+        op.run(layer._replace(**WRONG[mistake](layer)))
+
+
+@pytest.mark.parametrize("shape", [(0, 4, 3), (2, 0, 3)])
+def test_no_rows_or_no_steps(layer, shape):
+    empty = layer._replace(x=torch.zeros(shape, requires_grad=True), h=None, c=None, mask=None, lengths=None)
+    output, h, _ = torch.ops.recurra.layer(*empty)
+    assert output.shape == (*shape[:2], 10)
+    gradients = torch.autograd.grad(output.sum() + h.sum(), [empty.x, *layer.weights])
+    assert not any(tensor.any() for tensor in (h, *gradients))
+
+
 def test_the_backward_pass_checks_again(layer):
     output = op.run(layer)[0]
     layer.lengths.data[0] = 99

@@ -130,7 +130,7 @@ class PackedDecoder:
         tokens, parents = checked("tokens", tokens, shape, torch.int64), checked("parents", parents, shape, torch.int64)
         h = checked("h", h, (sources, candidates, plan.parts, plan.hidden))
         if self._attends:
-            places = sizes_of("keys", state["keys"], 3)[1]
+            places = max(1, sizes_of("keys", state["keys"], 3)[1])
             looked_at = [checked(name, state[name], (sources, places, plan.width)) for name in ("keys", "values")]
             looked_at.append(checked("mask", state["mask"], (sources, 1, places)))
             source = tuple(part.data_ptr() >> 2 for part in looked_at)  # type: ignore[assignment]

@@ -73,7 +73,8 @@ class Packed:
         threads = threads_for(batch * steps * layout.packed_size)
         groups = groups_for(threads, directions, batch) if threads > 1 else 1
         size = directions * groups * layout.forward_size
-        scratch = memory.scratch(size + batch * self.width).data_ptr() >> 2
+        space = memory.scratch(size + batch * self.width)  # a very large one lives only as long as this name
+        scratch = space.data_ptr() >> 2
         pooled, logits = (scratch + size, result) if self.head is not NO_HEAD else (result, 0)
         job = (  # a `Pass`, which would take longer to name than to fill
             thread_pool() if threads > 1 else 0,
