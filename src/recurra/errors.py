@@ -41,7 +41,11 @@ def within_memory() -> Iterator[None]:
     except (MemoryError, RuntimeError) as error:
         if isinstance(error, RuntimeError) and not re.search("allocate memory|out of memory|bad_alloc", str(error)):
             raise
-        raise RecurraError(
-            "This needs more memory than is free. Lower the sizes that you set, such as --hidden-size or --batch-size, "
-            "or give fewer or shorter rows."
-        ) from error
+        raise out_of_memory() from error
+
+
+def out_of_memory() -> RecurraError:
+    return RecurraError(
+        "This needs more memory than is free. Lower the sizes that you set, such as --hidden-size or --batch-size, "
+        "or give fewer or shorter rows."
+    )

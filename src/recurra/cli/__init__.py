@@ -48,5 +48,9 @@ def _spare_the_collector() -> None:
     """torch and Numba make half a million objects that never die. Searching them again and again, and once more at the
     exit, takes a third of a prediction's time."""
     gc.set_threshold(100_000)
-    # Triton's bindings print a page of complaints if their objects outlive them.
-    atexit.register(lambda: "triton" in sys.modules or gc.freeze())
+    atexit.register(_skip_the_last_collection)
+
+
+def _skip_the_last_collection() -> None:
+    if "triton" not in sys.modules:  # whose bindings print a page of complaints if their objects outlive them
+        gc.freeze()

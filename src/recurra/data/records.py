@@ -141,7 +141,8 @@ def _from_records(records: Callable[[], Iterator[tuple[int, Any]]], origin: Orig
     """A first pass finds every key and type, so that all batches have the same columns."""
 
     def batches() -> Iterator[tuple[list[int], dict[str, list[Any]]]]:
-        stream, seen, rows, values = records(), set(), 0, 0
+        stream, rows, values = records(), 0, 0
+        seen: set[Any] = set()
         while batch := list(islice(stream, BATCH_ROWS)):
             for position, record in batch:
                 if type(record) is not dict and not isinstance(record, Mapping):

@@ -10,7 +10,7 @@ import numpy as np
 from recurra import limits
 from recurra.engine import Arrays
 from recurra.engines.onnx_vetting import vet
-from recurra.errors import ModelError, import_extra
+from recurra.errors import ModelError, import_extra, out_of_memory
 from recurra.folder import GRAPHS, Contents, reading
 
 # ONNX Runtime would report to its makers, and leave an identifier in the user's home. It reads this as it is imported.
@@ -70,6 +70,8 @@ class OnnxEngine:
                 self._opened[key] = _Graph(self._contents, *key)
             return self._opened[key](inputs)
         except Exception as error:  # ONNX Runtime's errors have no other class in common
+            if "Failed to allocate memory" in str(error):
+                raise out_of_memory() from error
             raise ModelError(
                 f"ONNX Runtime {runtime.__version__} cannot run {self._path / GRAPHS[name]} "
                 f"({' '.join(str(error).split())[:300]}). Install the export's requirements.txt, or export again."

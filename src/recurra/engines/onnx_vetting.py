@@ -1,8 +1,8 @@
 """Whether an ONNX file is plain arithmetic. An export runs without the `onnx` package, so fields go by number."""
 
-from google.protobuf.empty_pb2 import Empty
-from google.protobuf.message import DecodeError
-from google.protobuf.unknown_fields import UnknownFieldSet
+from google.protobuf.empty_pb2 import Empty  # type: ignore[import-untyped]
+from google.protobuf.message import DecodeError  # type: ignore[import-untyped]
+from google.protobuf.unknown_fields import UnknownFieldSet  # type: ignore[import-untyped]
 
 # Field numbers of ModelProto, GraphProto, NodeProto and AttributeProto.
 _GRAPH, _FUNCTIONS = 7, 25
