@@ -21,11 +21,13 @@ from recurra.data.reading import read_table
 from recurra.data.steps import Steps
 from recurra.errors import RecurraError
 from recurra.features.panel import SeriesLayout
+from recurra.features.summary import FrameSummary
 from recurra.features.text import TextInput
 from recurra.features.tokenizers import CharTokenizer
 from recurra.features.trends import TrendInput
 from recurra.features.windows import History
 from recurra.features.written import encode_lines, in_pieces, teacher
+from recurra.pipeline.generative.running_text import Windows
 from recurra.pipeline.run import Run
 from recurra.pipeline.stepwise.batches import batches_of
 from recurra.sequences import Ragged
@@ -145,3 +147,18 @@ input()
         assert process.stdout.readline().strip() == b"False"
         process.kill()
     assert not any(spilling.iterdir())
+
+
+@pytest.mark.parametrize(("streams", "window", "shape"), [(4, 100_000, (4, 25)), (1_000_000, 48, (100, 1))])
+def test_a_step_of_running_text_is_never_larger_than_the_text(streams, window, shape):
+    [batch] = Windows(np.arange(100), streams, window, seed=0, number=0)
+    assert batch["teacher"].shape[:2] == shape
+    assert sorted(batch["teacher"][..., 1].flatten().tolist()) == list(range(100))
+
+
+def test_sensors_are_summarised_in_parts_that_change_nothing(monkeypatch):
+    frames = Ragged.from_lengths(np.random.default_rng(0).normal(size=(100, 3)), [10, 0, 50, 15, 25])
+    summary = FrameSummary.fit("frames0", frames)
+    expected = summary.encode(frames).dense()
+    monkeypatch.setattr("recurra.features.summary._VALUES_A_PART", 120)
+    np.testing.assert_allclose(summary.encode(frames).dense(), expected, atol=1e-6)

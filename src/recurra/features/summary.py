@@ -7,10 +7,11 @@ import numpy as np
 
 from recurra.features.numbers import squash
 from recurra.features.sparse import Sparse
-from recurra.sequences import Ragged
+from recurra.sequences import Ragged, slices_within
 from recurra.stored import stored
 
 _MOST_SEGMENTS, _MOST_SEGMENT_FEATURES = 32, 400
+_VALUES_A_PART = 1_000_000
 
 
 @stored("frame_summary")
@@ -41,6 +42,9 @@ class FrameSummary:
 
 
 def _summarise(frames: Ragged, segments: int) -> np.ndarray:
+    parts = list(slices_within(frames.lengths * frames.values.shape[1], _VALUES_A_PART))
+    if len(parts) > 1:
+        return np.vstack([_summarise(frames.take(np.arange(part.start, part.stop)), segments) for part in parts])
     channels = frames.values.shape[1]
     summary = np.zeros((len(frames), (segments + 6) * channels + 1))
     filled = np.flatnonzero(frames.lengths)

@@ -69,7 +69,16 @@ def _describe(field: Field) -> str:
 
 
 def _check(table: Table, field: Field) -> None:
-    name, truth = field.column, field.truth(table)
+    name = field.column
+    # First, because the truth of a multi-label target has a flag for each row and class.
+    if not isinstance(field, Number) and (
+        len(field.classes) > limits.CLASSES or (len(field.classes) >= 10 and max(field.counts) == 1)
+    ):
+        raise DataError(
+            f"{table.source}: {name!r} has {len(field.classes):,} different values in {len(table):,} rows. "
+            f"Classes must repeat, and the limit is {limits.CLASSES:,}. Is --target the right column?"
+        )
+    truth = field.truth(table)
     if not truth.present.any():
         raise DataError(f"{table.source} has no value in {name!r}. Fill it in, or set --target to another column.")
     if isinstance(field, Number):
@@ -79,11 +88,6 @@ def _check(table: Table, field: Field) -> None:
     if len(field.classes) < 2:
         found = f"only one class, {quote(field.classes[0])}" if field.classes else "no class"
         raise DataError(f"{table.source}: {name!r} has {found}. Add rows of another class, or change --target.")
-    if len(field.classes) > limits.CLASSES or (len(field.classes) >= 10 and max(field.counts) == 1):
-        raise DataError(
-            f"{table.source}: {name!r} has {len(field.classes):,} different values in {len(table):,} rows. "
-            f"Classes must repeat, and the limit is {limits.CLASSES:,}. Is --target the right column?"
-        )
     spellings = Counter(label.casefold().rstrip(".") for label in field.classes)
     if alike := [label for label in field.classes if spellings[label.casefold().rstrip(".")] > 1]:
         warn(f"{name!r} has classes that are spelled almost alike: {listing(alike)}. Each is a class of its own.")

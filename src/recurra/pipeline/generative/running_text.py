@@ -1,5 +1,6 @@
 """Running text: how to tell it from independent lines, split it, and cut it into windows."""
 
+import math
 import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -75,16 +76,23 @@ class Windows:
     seed: int
     number: int
 
+    @property
+    def _shape(self) -> tuple[int, int]:
+        """The streams and the window, made smaller where one step would go round the text more than once."""
+        streams = min(self.streams, len(self.tokens))
+        return streams, min(self.window, -(-len(self.tokens) // streams))
+
     def __len__(self) -> int:
-        return -(-len(self.tokens) // (self.streams * self.window))
+        return -(-len(self.tokens) // math.prod(self._shape))
 
     def __iter__(self) -> Iterator[dict[str, Tensor]]:
         random, count = np.random.default_rng([self.seed, self.number]), len(self.tokens)
-        starts = random.integers(count) + np.arange(self.streams) * count // self.streams
-        places = starts[:, None, None] + np.arange(self.window)[:, None] + [-1, 0]
+        streams, window = self._shape
+        starts = random.integers(count) + np.arange(streams) * count // streams
+        places = starts[:, None, None] + np.arange(window)[:, None] + [-1, 0]
         for step in range(len(self)):
             yield {
-                "teacher": torch.from_numpy(self.tokens[(places + step * self.window) % count]),
-                "teacher.lengths": torch.full((self.streams,), self.window),
-                "keep": torch.from_numpy(random.random(self.streams) >= _FRESH_STARTS).float(),
+                "teacher": torch.from_numpy(self.tokens[(places + step * window) % count]),
+                "teacher.lengths": torch.full((streams,), window),
+                "keep": torch.from_numpy(random.random(streams) >= _FRESH_STARTS).float(),
             }

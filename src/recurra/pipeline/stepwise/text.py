@@ -6,12 +6,13 @@ from typing import Any, Self
 import numpy as np
 import torch
 
+from recurra import limits
 from recurra.batching import Encoded
 from recurra.data.steps import Steps
 from recurra.data.table import listing
 from recurra.decoding.schemes import Scheme, marks_entities
 from recurra.engine import Arrays
-from recurra.errors import SettingsError
+from recurra.errors import DataError, SettingsError
 from recurra.features.labels import Label, read_labels
 from recurra.features.tokenizers import WordTokenizer
 from recurra.features.tokens import CONTEXT_PIECES, PIECES, SPELLED_LETTERS, TokenInput, Tokens
@@ -130,6 +131,11 @@ class TextLearner(Learner):
         if marks_entities(field.classes):
             tags, firsts = read_labels(steps.table, field.column), steps.positions == 0
             scheme = Scheme.fit(tags, firsts, field.classes, sees_ends=self.choices.bidirectional)
+            if len(scheme.types) > limits.ENTITY_TYPES:
+                raise DataError(
+                    f"{steps.table.source}: {field.column!r} has {len(scheme.types):,} types of entity, and the limit "
+                    f"is {limits.ENTITY_TYPES}. Merge the rare ones."
+                )
             note(f"Entities in {field.column!r}: {listing(kind or 'untyped' for kind in scheme.types)}")
         else:
             _warn_of_stray_tags(field)

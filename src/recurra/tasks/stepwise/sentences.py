@@ -9,10 +9,12 @@ from typing import Any
 
 import polars as pl
 
+from recurra import limits
 from recurra.data.conll import TOKEN_NAMES, is_conll, last_column, token_column
 from recurra.data.steps import Steps
 from recurra.data.table import Table
 from recurra.data.text import series_text
+from recurra.errors import DataError
 from recurra.features.splitting import Span, Splitter
 
 _TEXT_NAMES = (*TOKEN_NAMES, "text", "sentence", "문장")
@@ -127,6 +129,12 @@ def is_split(table: Table, tokens: str, targets: Sequence[str], *, numbered: boo
 
 def raw_sentences(table: Table, own: str, column: str, splitter: Splitter) -> Sentences:
     texts = series_text(table.frame[own]).cast(pl.String).fill_null("").to_list()
+    for row, text in enumerate(texts):
+        if len(text) > limits.SENTENCE_CHARACTERS:
+            raise DataError(
+                f"{table.locate(row)} has {len(text):,} characters, and the limit for a text to tag is "
+                f"{limits.SENTENCE_CHARACTERS:,}. Give a sentence or a paragraph a row."
+            )
     split = [splitter.split(text) for text in texts]
     tokens = pl.Series(column, [tokens for tokens, _ in split], pl.List(pl.String))
     steps = Steps.from_lists(replace(table, frame=tokens.to_frame()), [column])
