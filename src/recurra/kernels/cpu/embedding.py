@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from recurra.kernels.checks import check_indices, check_tensor, checked, dense, sizes_of
+from recurra.kernels.checks import CPU, check_indices, check_tensor, checked, dense, sizes_of
 from recurra.kernels.cpu import memory
 from recurra.kernels.cpu.jit import inline, kernel
 from recurra.kernels.cpu.threads import launch, parts_for
@@ -118,8 +118,18 @@ def renumber(ids: Tensor, size: int) -> tuple[np.ndarray, np.ndarray]:
 
 
 def sparse_gradient(rows: np.ndarray, d_rows: Tensor, shape: torch.Size) -> Tensor:
-    indices = torch.from_numpy(rows[None])
-    return torch.sparse_coo_tensor(indices, d_rows, shape, check_invariants=False, is_coalesced=True)
+    # On PyTorch 2.11, `torch.sparse_coo_tensor` warns of skipped checks even when it is told to skip them.
+    return torch.ops.aten._sparse_coo_tensor_with_dims_and_tensors.default(
+        1,
+        1,
+        shape,
+        torch.from_numpy(rows[None]),
+        d_rows,
+        dtype=d_rows.dtype,
+        layout=torch.sparse_coo,
+        device=CPU,
+        is_coalesced=True,
+    )
 
 
 def _checked(ids: Tensor, size: int) -> np.ndarray:
