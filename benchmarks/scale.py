@@ -2,12 +2,12 @@
 
     python benchmarks/scale.py SETS_DIR WORK_DIR [CASE ...] [--default-network] [--steps N]
 
-SETS_DIR is from prepare.py, with nsmc, shakespeare, pydocs, multi30k and ud_english. The inputs, 1.2 GB, are written to
+SETS_DIR is from prepare.py, with nsmc, shakespeare, pydocs, multi30k and ud_english. The inputs, 0.9 GB, are written to
 WORK_DIR. Texts are the start of one real text and the end of another, cut anywhere, so that new words keep coming.
 
-Each run is a process of its own, which trains for one epoch on one thread, saves, and predicts. Defaults widen the
-network as the data grows, so both sizes get the same small one, unless --default-network is given. --steps cuts the
-epoch short. Peak memory is the resident set, which counts the pages of mapped files too.
+Each run is a process of its own, which trains for one epoch on one thread and saves. Defaults widen the network as
+the data grows, so both sizes get the same small one, unless --default-network is given. --steps cuts the epoch short.
+Peak memory is the resident set, which counts the pages of mapped files too.
 """
 
 import argparse
@@ -103,7 +103,7 @@ class Case:
     usual: int
     unit: str
     options: dict
-    predicts_all: bool = False  # or else the usual file, where prediction is known to work in chunks
+    predicts: bool = False  # where prediction takes a whole sequence at once, not a chunk of rows
 
 
 SENSORS = "sensors.csv", write_sensors, 500_000, "steps"
@@ -143,11 +143,17 @@ def measure(case, data, arguments):
     options = {"epochs": 1, "refit": False, "threads": 1, "quiet": True, "overwrite": True} | case.options
     out = arguments.work_dir / "model"
     model = recurra.train(case.task, data, out=out, **options, **({} if arguments.default_network else SMALL))
-    trained, training_peak = time.process_time(), peak()
-    if case.predicts_all:
+    trained = time.process_time()
+    if case.predicts:
         model.write_predictions(data, arguments.work_dir / "predicted.parquet")
-    seconds = {"prepare": marks[0], "epoch": marks[1] - marks[0], "finish": trained - marks[1]}
-    return seconds | {"predict": time.process_time() - trained, "training GB": training_peak, "GB": peak()}
+    return {
+        "rows trained": model.record["training"]["rows"],
+        "prepare s": marks[0],
+        "epoch s": marks[1] - marks[0],
+        "finish s": trained - marks[1],
+        **({"predict s": time.process_time() - trained} if case.predicts else {}),
+        "peak GB": peak(),
+    }
 
 
 def peak():
@@ -184,8 +190,7 @@ def main():
             found.append(json.loads(in_a_process("--child", "measure", name, size)))
         print(f"{name}: {case.task}, {case.usual:,} and {10 * case.usual:,} {case.unit}")
         for key, usual, large in zip(found[0], *(figures.values() for figures in found), strict=True):
-            if key != "predict" or case.predicts_all:
-                print(f"  {key:12}{usual:8.2f}{large:8.2f}{large / usual:7.1f}x", flush=True)
+            print(f"  {key:14}{round(usual, 2):12,}{round(large, 2):12,}{large / usual:7.1f}x", flush=True)
 
 
 if __name__ == "__main__":

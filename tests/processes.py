@@ -18,7 +18,7 @@ from unittest.mock import patch
 def _forks():
     context = multiprocessing.get_context("forkserver")
     context.set_forkserver_preload(["warm"])
-    with patch.dict(os.environ, PYTHONPATH=os.pathsep.join(sys.path), OMP_NUM_THREADS="1"):
+    with patch.dict(os.environ, PYTHONPATH=os.pathsep.join(sys.path), OMP_NUM_THREADS="1", MKL_NUM_THREADS="1"):
         multiprocessing.forkserver.ensure_running()
     return context
 

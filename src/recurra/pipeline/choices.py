@@ -28,6 +28,7 @@ class CommonChoices:
     clip: float = 0.0
     weight_decay: float = 0.0
     refit: bool = False
+    precision: str | None = None  # None leaves it to `Run.regimen`
 
     def obeying(self, settings: Settings) -> Self:
         """Fields that are named like an option take that option's value."""

@@ -94,8 +94,7 @@ class Run:
             patience=choices.patience,
             constant_rate=plain,
             seed=self.seed,
-            precision=self.settings.precision
-            or ("float32" if plain else usual_precision(self.device, choices.hidden_size)),
+            precision=choices.precision or ("float32" if plain else usual_precision(self.device, choices.hidden_size)),
             **own,
         )
 

@@ -96,6 +96,7 @@ def for_series(run: Run, steps: Steps, fields: list[Field], ahead: int) -> Choic
         weight_decay=0.05,
         blend=True,
         refit=rows < _FEW_ROWS,
+        precision="float32",  # bfloat16 saves a tenth at most, and validated worse on SKAB's sensors
     )
     if all(_changes_slowly(field, steps) for field in fields):
         # Few of its rows say anything new, so it is easily learned by heart; and noise averages out over its steps.
