@@ -8,6 +8,7 @@ from torch import Tensor
 from torch.nn.functional import layer_norm, pad
 
 from recurra.architecture import DecoderArchitecture, ImageEncoderLayout, TextEncoderLayout
+from recurra.kernels.eager import is_eager
 from recurra.networks.generative.parts import TiedEmbedding, dropped, states_of
 from recurra.networks.generative.resnet import ResNet
 from recurra.networks.parts import LAYERS
@@ -18,6 +19,7 @@ GRID = 4  # an image is attended to as this many places a side
 _MASKED = -1e4
 _NGRAM_DROPOUT = 0.5
 _CHANNELS = (32, 64, 128)
+_IMAGES_AT_ONCE = 16  # whose maps stay in a CPU's cache: 1.4 times as fast as 64, at 64 pixels a side on Zen 5
 
 
 class _Memory(torch.nn.Module):
@@ -93,9 +95,9 @@ class ImageEncoder(torch.nn.Module):
 
     def grid(self, images: Tensor) -> Tensor:
         """Bytes of [batch, side, side, 3] as [batch, places, channels]."""
-        # Convolutions of these sizes are no faster in bfloat16.
+        parts = images.split(_IMAGES_AT_ONCE) if is_eager(images) and images.is_cpu else [images]
         with torch.autocast(images.device.type, enabled=False):
-            maps = self.backbone(images.permute(0, 3, 1, 2).float() / 255 - 0.5)
+            maps = torch.cat([self.backbone(part.permute(0, 3, 1, 2).float() / 255 - 0.5) for part in parts])
         return torch.nn.functional.avg_pool2d(maps, maps.shape[2] // GRID).flatten(2).transpose(1, 2)
 
     def forward(self, batch: Mapping[str, Tensor], embedding: TiedEmbedding) -> dict[str, Tensor]:
