@@ -60,8 +60,9 @@ class Label:
     @classmethod
     def fit(cls, table: Table, column: str, most: int | None = None) -> Self:
         source = table.frame[column].dtype
-        kinds = {"boolean": source == pl.Boolean, "integer": source.is_integer(), "float": source.is_float()}
         classes, counts = count_labels(read_labels(table, column), most)
+        integers = source.is_integer() and all(abs(int(name)) < 2**63 for name in classes)
+        kinds = {"boolean": source == pl.Boolean, "integer": integers, "float": source.is_float()}
         positive = None
         if len(classes) == 2:
             named = [index for index, name in enumerate(classes) if name.lower() in _POSITIVE_NAMES]

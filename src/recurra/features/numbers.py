@@ -44,7 +44,11 @@ class Number:
         known = values[~np.isnan(values)]
         if not len(known):
             return cls(column, 0.0, 1.0, True)
-        return cls(column, float(known.mean()), float(known.std()) if np.ptp(known) else 1.0, len(known) < len(values))
+        # In units of a power of two, which is exact, so that no sum or square overflows or vanishes.
+        power = np.frexp(np.abs(known).max())[1]
+        known = np.ldexp(known, -power)
+        mean, spread = np.ldexp([known.mean(), known.std() if np.ptp(known) else 0], power).tolist()
+        return cls(column, mean, spread or 1.0, len(known) < len(values))
 
     def standardised(self, table: Table) -> np.ndarray:
         """NaN where the value is missing."""
