@@ -20,6 +20,7 @@ from PIL import Image
 from toy import reviews
 
 from recurra import RecurraError, limits
+from recurra.data.reading import read_table
 from recurra.errors import within_memory
 from recurra.settings import Settings, flag
 
@@ -192,3 +193,11 @@ def test_only_a_lack_of_memory_is_reported_as_one():
         np.ones(2**60, np.uint8)
     with pytest.raises(RuntimeError, match="a fault"), within_memory():
         raise RuntimeError("a fault")
+
+
+@pytest.mark.parametrize("cell", [[0.0] * 1000, b"a" * 8000], ids=["list", "bytes"])
+def test_parquet_counts_what_its_cells_hold(cell, tmp_path, monkeypatch):
+    monkeypatch.setattr(limits, "UNPACKED_BYTES", limits.MEGABYTE)
+    pl.DataFrame({"a": [cell] * 500}).write_parquet(tmp_path / "a.parquet")
+    with pytest.raises(RecurraError, match="unpacks to more than"):
+        read_table(tmp_path / "a.parquet")

@@ -64,7 +64,10 @@ def load(path: str | Path, *, device: str = "cpu") -> "Model":
 
     from recurra.model import Model
     from recurra.tasks.loading import load_task
+    from recurra.tasks.record import check_history
 
+    with folder.reading(path, folder.HISTORY):
+        check_history(contents.history)
     make_engine = _engine_maker(path, contents, device)
     with folder.reading(path, folder.CONFIG):
         task, shape = load_task(contents), PRESETS[contents.config["task"]].shape

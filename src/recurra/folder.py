@@ -202,8 +202,6 @@ def read(path: Path) -> Contents:
             loaded[name] = _arrays(content, name) if name in (WEIGHTS, FEATURES) else content
     with reading(path, HISTORY):
         history = [json.loads(line) for line in _read_file(path, HISTORY).splitlines()]
-        if not all(isinstance(value, int | float | None) for epoch in history for value in epoch.values()):
-            raise ValueError("it holds something other than numbers")
     graphs = {name: loaded[file] for name, file in GRAPHS.items() if file in loaded}
     return Contents(config, loaded[WEIGHTS], loaded[FEATURES], history, graphs)
 

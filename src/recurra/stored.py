@@ -7,6 +7,7 @@ import math
 from collections.abc import Callable, Mapping
 from dataclasses import MISSING, dataclass, fields
 from functools import cache
+from numbers import Real
 from types import NoneType, UnionType
 from typing import Any, Literal, TypeVar, Union, get_args, get_origin, get_type_hints, is_typeddict
 
@@ -74,6 +75,8 @@ class _Unpacker:
                 return value
             if choice is type(value) and choice in (NoneType, bool, str):
                 return _whole_characters(value) if choice is str else value
+            if choice is Real and (type(value) is float or (type(value) is int and abs(value) < 2**63)):
+                return value  # a score, which may be NaN or infinite
             if choice in _USUAL_BOUNDS and type(value) in (int, choice):
                 return _within(value, bounds or _USUAL_BOUNDS[choice], path)
             if origin is list and type(value) is list:
@@ -139,5 +142,5 @@ def _whole_characters(text: str) -> str:
 def _describe(wanted: Any) -> str:
     if get_origin(wanted) is Literal:
         return " or ".join(map(repr, get_args(wanted)))
-    names = _DESCRIPTIONS | {NoneType: "null", np.ndarray: "a stored array"}
+    names = _DESCRIPTIONS | {NoneType: "null", Real: "a number", np.ndarray: "a stored array"}
     return names.get(get_origin(wanted) or wanted, f"a {_NAMES[wanted]}" if wanted in _NAMES else "a known object")

@@ -5,55 +5,21 @@ import os
 import random
 import shutil
 import zlib
-from copy import deepcopy
 from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 import pytest
+from forging import FOLDERS, changed, load, places, stand_ins
 
 import recurra
 from recurra import ModelError, RecurraError, folder, limits
 
-FOLDERS = {path.parent.name: path.parent for path in sorted(Path(__file__).parent.glob("1/*/config.json"))}
 # Of each folder's forgeries, a seeded sample. Set it to 100000 after a change to what is stored.
 FORGERIES = int(os.environ.get("RECURRA_FORGERIES", 120))
-ABSURD, GONE = 10**15, object()
+ABSURD = 10**15
 
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
-
-
-def places(value, path=()):
-    yield path, value
-    if isinstance(value, dict | list):
-        for key in value if isinstance(value, dict) else range(min(len(value), 2)):
-            yield from places(value[key], (*path, key))
-
-
-def changed(contents, path, value):
-    """With a copy of only those parts of the config that lead to `path`."""
-
-    def rebuilt(part, key, *rest):
-        part = part.copy()
-        if not rest and value is GONE:
-            del part[key]
-        else:
-            part[key] = rebuilt(part[key], *rest) if rest else deepcopy(value)
-        return part
-
-    return replace(contents, config=rebuilt(contents.config, *path))
-
-
-def stand_ins(value):
-    yield from (GONE, None, "../x", [], {"type": "array", "name": "model.seen"})
-    if isinstance(value, bool):
-        yield not value
-    elif isinstance(value, int | float):
-        yield from (-1, 0, value + 1, 60 * value + 7, 10**9, 0.5, float("nan"))
-    elif isinstance(value, str):
-        yield from ("", 2 * value, "\ud800", 7)
-    elif isinstance(value, list):
-        yield from (value[:-1], value + value[-1:], 40 * value)
 
 
 def forgeries(contents):
@@ -70,15 +36,6 @@ def forgeries(contents):
 
 
 @pytest.fixture
-def load(monkeypatch):
-    def load(contents):
-        monkeypatch.setattr(folder, "read", lambda path: contents)
-        return recurra.load("forged")
-
-    return load
-
-
-@pytest.fixture
 def copy(tmp_path):
     return Path(shutil.copytree(FOLDERS["characters"], tmp_path / "model"))
 
@@ -91,7 +48,7 @@ def sign(path, name, content):
 
 
 @pytest.mark.parametrize("name", FOLDERS)
-def test_every_field_refuses_an_absurd_size_and_a_wrong_type(name, load):
+def test_every_field_refuses_an_absurd_size_and_a_wrong_type(name):
     contents = folder.read(FOLDERS[name])
     for path, value in places(contents.config["model"], ("model",)):
         for other in [[{"type": "os.system"}], *[ABSURD] * (type(value) is int)]:
@@ -100,7 +57,7 @@ def test_every_field_refuses_an_absurd_size_and_a_wrong_type(name, load):
 
 
 @pytest.mark.parametrize("name", FOLDERS)
-def test_a_forged_model_predicts_or_is_refused(name, load, monkeypatch):
+def test_a_forged_model_predicts_or_is_refused(name, monkeypatch):
     monkeypatch.chdir(FOLDERS[name])
     inputs = json.loads(Path("expected.json").read_bytes())["inputs"]
     every, crashes, predicted = list(forgeries(folder.read(Path()))), [], 0
@@ -145,7 +102,7 @@ def test_a_forged_model_predicts_or_is_refused(name, load, monkeypatch):
         ("captions", "model.architecture.encoder.blocks", [10**6], "from 1 to 64"),
     ],
 )
-def test_the_field_and_its_limit_are_named(load, name, path, value, message):
+def test_the_field_and_its_limit_are_named(name, path, value, message):
     keys = [int(key) if key.isdigit() else key for key in path.split(".")]
     with pytest.raises(ModelError, match=message):
         load(changed(folder.read(FOLDERS[name]), keys, value))
@@ -222,7 +179,7 @@ def test_the_command_gives_one_message(copy, run, name, content, message):
 
 
 @pytest.mark.parametrize("name", ["language", "tagged_characters", "tagged_rows"])
-def test_a_stream_refuses_the_state_of_a_model_of_the_same_sizes(name, load):
+def test_a_stream_refuses_the_state_of_a_model_of_the_same_sizes(name):
     contents = folder.read(FOLDERS[name])
     first = min(contents.weights)
     twin = replace(contents, weights={**contents.weights, first: contents.weights[first] + 1})

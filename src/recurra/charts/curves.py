@@ -14,6 +14,7 @@ if TYPE_CHECKING:
 
 COLOURS = (ACCENT, AGAINST, "#3d9a63", "#8a63c4", "#c9a227", INK)
 _FAINTEST = 1e-8
+_LARGEST = 1e300  # past this, an axis overflows
 
 
 def new_axes(figure: "Figure", title: str, across: str = "", height: float = 3.0) -> "Axes":
@@ -38,9 +39,8 @@ def draw_epochs(figure: "Figure", title: str, lines: Mapping[str, Sequence[Any]]
     _fix_margins(figure)
     for name, values in lines.items():
         epochs = np.arange(1, len(values) + 1)
-        axes.plot(
-            epochs, np.array(values, float), marker="o" if len(values) <= 30 else "", ms=3.5, label=short(name, 30)
-        )
+        drawable = np.array(values, float).clip(-_LARGEST, _LARGEST)
+        axes.plot(epochs, drawable, marker="o" if len(values) <= 30 else "", ms=3.5, label=short(name, 30))
     if best and len(epochs) > 1:
         axes.axvline(best, color=FAINT, linewidth=0.9, linestyle="--", label="kept")
     axes.locator_params(axis="x", integer=True, min_n_ticks=1)

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from functools import cached_property
 from importlib.resources import files
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -126,17 +127,18 @@ class _Report:
 
     def figures(self) -> list[tuple[str, str]]:
         """The few numbers at the top, each with what it is."""
-        column, report = next(iter(self._scores["targets"].items()))
-        metric, training = report["metric"], self._model.record["training"]
-        figures = [(format_score(report["metrics"].get(metric)), f"{metric} of {column}")]
-        baselines = [
-            (found[metric], name)
-            for name, found in scores_by_part(report).items()
-            if name.startswith("baseline") and found.get(metric) is not None
-        ]
-        if baselines:
-            score, name = (min if metric in LOWER_IS_BETTER else max)(baselines)
-            figures.append((format_score(score), f"best {name}"))
+        figures, training = [], self._model.record["training"]
+        for column, report in islice(self._scores["targets"].items(), 1):
+            metric = report["metric"]
+            figures.append((format_score(report["metrics"].get(metric)), f"{metric} of {column}"))
+            baselines = [
+                (found[metric], name)
+                for name, found in scores_by_part(report).items()
+                if name.startswith("baseline") and found.get(metric) is not None
+            ]
+            if baselines:
+                score, name = (min if metric in LOWER_IS_BETTER else max)(baselines)
+                figures.append((format_score(score), f"best {name}"))
         with suppress(RecurraError):
             if flow := self._flow:
                 figures.append(
@@ -167,7 +169,7 @@ class _Report:
     @cached_property
     def _own_texts(self) -> list[str]:
         """A language model's writing, or the inputs of the sample translations."""
-        samples = next(iter(self._scores["targets"].values())).get("samples", [])
+        samples = next(iter(self._scores["targets"].values()), {}).get("samples", [])
         return self._written or [sample["input"] for sample in samples if "text" in self._model.inputs.values()]
 
     @cached_property

@@ -1,7 +1,7 @@
 """A model folder's contents as a task, once its parts are known to fit together."""
 
 from importlib import import_module
-from typing import Any, NotRequired, TypedDict
+from typing import Any
 
 import numpy as np
 
@@ -9,38 +9,17 @@ from recurra import limits
 from recurra.folder import Contents
 from recurra.stored import Misfit, Rules, unpack
 from recurra.tasks.presets import PRESETS
+from recurra.tasks.record import check_record
 from recurra.tasks.task import Task
 
 _MOST_STATES = 4 * limits.ENTITY_TYPES + 1
 _MOST_ORDERS = 16  # kinds of n-gram, running means or calendar cycles: each is a pass over the data
 
 
-class _Report(TypedDict):
-    rows: int
-    metric: str
-    metrics: dict[str, Any]
-    baselines: dict[str, dict[str, Any]]
-    shown: NotRequired[list[str]]
-
-
-class _Validation(TypedDict):
-    rows: int
-    targets: dict[str, _Report]
-
-
-class _Record(TypedDict):
-    """What is read of how a model was trained."""
-
-    task: str
-    options: dict[str, Any]
-    training: dict[str, bool | float | str]
-    validation: _Validation
-
-
 def load_task(contents: Contents) -> Task:
     """Raises errors that `folder.reading` reports as damage."""
-    name = unpack(contents.config, {}, _Record, "config")["task"]
-    if name not in PRESETS:
+    check_record(contents.config)
+    if (name := contents.config["task"]) not in PRESETS:
         raise Misfit(f"its task is {name!r:.40}, which only a newer Recurra may know")
     module = f"recurra.tasks.{PRESETS[name].shape}"
     import_module(module)  # which registers what it stores
