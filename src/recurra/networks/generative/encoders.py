@@ -19,7 +19,7 @@ GRID = 4  # an image is attended to as this many places a side
 _MASKED = -1e4
 _NGRAM_DROPOUT = 0.5
 _CHANNELS = (32, 64, 128)
-_IMAGES_AT_ONCE = 16  # whose maps stay in a CPU's cache: 1.4 times as fast as 64, at 64 pixels a side on Zen 5
+_IMAGES_AT_ONCE = 16  # whose maps stay in a CPU's cache. Beside 64, a caption step takes 4 to 20% less (Zen 5).
 
 
 class _Memory(torch.nn.Module):
