@@ -2,7 +2,7 @@
 
     python benchmarks/scale.py SETS_DIR WORK_DIR [CASE ...] [--default-network] [--steps N]
 
-SETS_DIR is from prepare.py, with nsmc, shakespeare, pydocs, multi30k and ud_english. The inputs, 0.9 GB, are written to
+SETS_DIR is from prepare.py, with nsmc, shakespeare, pydocs, multi30k and ud_english. The inputs, 0.8 GB, are written to
 WORK_DIR. Texts are the start of one real text and the end of another, cut anywhere, so that new words keep coming.
 
 Each run is a process of its own, which trains for one epoch on one thread and saves. Defaults widen the network as
