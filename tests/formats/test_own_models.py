@@ -8,6 +8,8 @@ from toy import reviews
 
 import recurra
 from recurra import limits
+from recurra.pipeline.ahead.recipe import framing
+from recurra.settings import Settings
 
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
 NOISE = np.random.default_rng(0).normal(size=60)
@@ -44,3 +46,15 @@ def test_the_lowest_float_as_a_mark_for_no_value(tmp_path):
 def test_labels_past_int64_come_back_as_text(tmp_path):
     data = reviews(60).with_columns(label=pl.Series([2**64 - 1, 5] * 30, dtype=pl.UInt64))
     assert set(reloaded("classify", data, tmp_path).predict(data)["label_pred"]) <= {str(2**64 - 1), "5"}
+
+
+def test_a_source_of_no_tokens(tmp_path):
+    texts = reviews(60)["text"].to_list()
+    data = pl.DataFrame({"text": ["\u2581"] * 3 + texts[3:], "label": texts})
+    assert len(reloaded("translate", data, tmp_path, tokens="subword").predict(texts[:2])) == 2
+
+
+def test_a_long_season_keeps_the_lookback_within_its_limit():
+    day = 86_400
+    chosen = framing(Settings(season=day), 60, [day], np.array([10 * day]), 1)
+    assert day <= chosen.lookback <= limits.OPTIONS["lookback"][1]

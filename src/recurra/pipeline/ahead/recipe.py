@@ -60,7 +60,8 @@ def framing(settings: Settings, horizon: int, seasons: list[int], lengths: np.nd
     usual = int(lengths[np.searchsorted(lengths.cumsum(), lengths.sum() / 2)])
     most = max(2, season, min(max(usual // 2, min(season * 5 // 4, usual * 3 // 4)), max(_USUAL_LOOKBACK, 2 * season)))
     wanted = max(7 * horizon, 4 * season, 48, *(2 * other for other in seasons if 2 * other <= _USUAL_LOOKBACK))
-    return Framing(settings.lookback or min(most, wanted), horizon, season, [False] * targets)
+    lookback = settings.lookback or min(most, wanted, int(limits.OPTIONS["lookback"][1]))
+    return Framing(lookback, horizon, season, [False] * targets)
 
 
 def choose(run: Run, windows: Windows, covariates: Covariates) -> Choices:

@@ -73,7 +73,7 @@ class _Examples:
 
     def limits(self, earlier: Limits | None) -> Limits:
         earlier = earlier or Limits(0, 0.0, PERIODS.tolist())
-        ratio = 0.0 if self.sources is None else float(np.quantile(self.targets.lengths / self.sources.lengths, 0.99))
+        ratio = float(np.quantile(self.targets.lengths / self.sources.lengths.clip(1), 0.99)) if self.sources else 0.0
         repeats = np.quantile(longest_runs(self.targets), 0.999, axis=0, method="higher")
         longest = max(int(self.targets.lengths.max()), earlier.longest)
         return Limits(longest, max(ratio, earlier.ratio), np.maximum(repeats, earlier.repeats).tolist())
