@@ -29,15 +29,14 @@ def train(task: str, data: Any, *, config: str | Path | None = None, **options: 
     >>> model = train("classify", "reviews.csv", target="label", out="model")  # doctest: +SKIP
     """
     started = time.perf_counter()
-    valid = None if isinstance(options.get("valid"), str | os.PathLike) else options.pop("valid", None)
-    settings = Settings.parse(options, config)
-    model = train_with(task, data, settings, valid=valid, started=started)
+    settings, valid = Settings.parse_training(options, config)
+    model = train_with(task, data, valid, settings, started)
     with quietly(settings.quiet):
         note(summarise(model.validation))
     return model
 
 
-def train_with(task: str, data: Any, settings: Settings, *, valid: Any = None, started: float) -> "Model":
+def train_with(task: str, data: Any, valid: Any, settings: Settings, started: float) -> "Model":
     """`train` for checked settings. The time limit counts from `started`, a `time.perf_counter()`."""
     _require_torch("Training")
     from recurra import folder, pipeline
@@ -48,7 +47,7 @@ def train_with(task: str, data: Any, settings: Settings, *, valid: Any = None, s
         if parent is not None:
             require_trained(parent.engine, f"--init-from {settings.init_from}")
         try:
-            return pipeline.train(task, data, settings.valid if valid is None else valid, settings, parent, started)
+            return pipeline.train(task, data, valid, settings, parent, started)
         except folder.AlreadyFinished as finished:
             note(str(finished))
             assert settings.out is not None

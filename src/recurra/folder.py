@@ -223,6 +223,7 @@ def reading(path: Path, name: str) -> Iterator[None]:
         safetensors.SafetensorError,
     ) as e:
         cause = e.strerror if isinstance(e, OSError) else " ".join(str(e).split())[:200]
+        cause = "".join(filter(str.isprintable, cause or ""))  # it may quote the file, which must not steer a terminal
         if not isinstance(e, OSError | ValueError):
             cause = f"{type(e).__name__}: {cause}"
         raise ModelError(f"{path / name} is damaged ({cause}). Copy the model folder again, or train again.") from e

@@ -14,7 +14,7 @@ from recurra.data.table import Table
 from recurra.engine import Engine, require_trained
 from recurra.errors import DataError, ModelError, SettingsError
 from recurra.features.text import Token
-from recurra.settings import READING_OPTIONS, Settings
+from recurra.settings import LOOKING_OPTIONS, READING_OPTIONS, Settings
 from recurra.stored import pack
 from recurra.tasks.streams import Stream
 from recurra.tasks.task import Predicted, Task, make_way
@@ -25,9 +25,6 @@ if TYPE_CHECKING:
     from recurra.analysis.states import States
     from recurra.analysis.structure import Summary
     from recurra.explanation.results import Explanation
-
-# Of the options of `predict`, those that also act on a look at one input.
-LOOKING_OPTIONS = (*READING_OPTIONS, "media_dir", "beam", "length_penalty")
 
 
 @dataclass(frozen=True, repr=False)
@@ -147,7 +144,7 @@ class Model:
     def summary(self) -> "Summary":
         """The layers, with their shapes, sizes and wiring."""
         require_trained(self.engine, "A summary of the layers")
-        from recurra.analysis.models import summary_of
+        from recurra.analysis.wiring import summary_of
 
         return summary_of(self)
 

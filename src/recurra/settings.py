@@ -23,6 +23,10 @@ Metric = Literal["accuracy", "balanced_accuracy", "macro_f1", "f1", "log_loss", 
 KINDS = ("text", "label", "multi-label", "number", "audio", "image")
 NEGATABLE = ("bidirectional", "blend", "refit", "attention")
 READING_OPTIONS = ("columns", "sheet", "encoding")
+# Of the options of `predict`, those that also act on a look at one input.
+LOOKING_OPTIONS = (*READING_OPTIONS, "media_dir", "beam", "length_penalty")
+MEMORY_TEST_OPTIONS = ("hidden_size", "learning_rate", "seed", "threads", "quiet")
+NOT_COMPARED = ("cell", "out", "overwrite", "resume", "init_from", "refit", "blend")
 # The commands that take an option.
 _TRAIN, _ALL, _TRAINED = ("train",), ("train", "predict", "evaluate"), ("predict", "evaluate")
 _GENERATE, _SEEDED = ("generate",), ("train", "generate")
@@ -142,6 +146,14 @@ class Settings:
                 raise SettingsError(f"{flag(name)} does not apply to {place}. Leave it out.")
             checked[name] = _convert(name, value, declared[name].type)
         return cls(**checked)
+
+    @classmethod
+    def parse_training(cls, options: Mapping[str, Any], config: str | Path | None) -> tuple[Self, Any]:
+        """With the validation data, which in Python need not be a path."""
+        if (valid := options.get("valid")) is None or isinstance(valid, str | os.PathLike):
+            settings = cls.parse(options, config)
+            return settings, settings.valid
+        return cls.parse({**options, "valid": None}, config), valid
 
     def given(self) -> dict[str, Any]:
         """The options that were set, as plain data."""

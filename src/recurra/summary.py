@@ -16,6 +16,12 @@ def scores_by_part(report: dict[str, Any]) -> dict[str, dict[str, float]]:
     return parts
 
 
+def baseline_scores(report: dict[str, Any]) -> dict[str, float]:
+    """By the report's main metric."""
+    scores = {name: found.get(report["metric"]) for name, found in scores_by_part(report).items()}
+    return {name: score for name, score in scores.items() if name.startswith("baseline") and score is not None}
+
+
 def format_score(value: float | None) -> str:
     if isinstance(value, int):
         return f"{value:,}"

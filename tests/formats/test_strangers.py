@@ -175,7 +175,9 @@ def test_the_command_gives_one_message(copy, run, name, content, message):
     (copy / name).write_bytes(content)
     with pytest.raises(ModelError, match=message) as refusal:
         recurra.load(copy)
-    assert run("predict", copy, "--text", "good") == (2, "", f"Error: {refusal.value}\n")
+    commands = ["predict {} --text good", "evaluate {} a.csv", "report {}", "inspect summary {}", "export {} --out a"]
+    for command in commands:
+        assert run(*(word.format(copy) for word in command.split())) == (2, "", f"Error: {refusal.value}\n")
 
 
 @pytest.mark.parametrize("name", ["language", "tagged_characters", "tagged_rows"])

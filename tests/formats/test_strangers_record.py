@@ -32,6 +32,7 @@ def test_a_forged_record_is_reported_or_refused(name, tmp_path, monkeypatch):
 @pytest.mark.parametrize(
     ("path", "value", "message"),
     [
+        (("validation", "targets", "\x1b[2J"), 7, r"targets\.\[2J is 7"),
         (("training", "seconds"), "long", "config.training.seconds is 'long'"),
         (("validation", "targets", "label", "metrics", "accuracy"), [], "accuracy is .., not a number or null"),
         (("validation", "targets", "label", "confusion", "matrix"), [[1, 2]], "do not fit together"),

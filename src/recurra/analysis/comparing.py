@@ -1,7 +1,6 @@
 """The three cells and two controls, trained on one split of the user's data."""
 
 import math
-import os
 import time
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -13,18 +12,19 @@ import torch
 from recurra import pipeline
 from recurra.analysis.controls import remove_recurrence, shuffle_steps
 from recurra.analysis.flow import spell_memory
-from recurra.analysis.models import SAMPLE_ROWS, gradients_of, refuse_standard_input
+from recurra.analysis.models import SAMPLE_ROWS, gradients_of
 from recurra.charts.curves import draw_scores
 from recurra.charts.grids import Grid
 from recurra.charts.views import View
+from recurra.data.files import refuse_standard_input
 from recurra.engine import network_of
 from recurra.errors import DataError, SettingsError
 from recurra.model import Model
 from recurra.notes import note, quietly
 from recurra.pipeline.run import Trial
 from recurra.scoring.metrics import LOWER_IS_BETTER
-from recurra.settings import Settings
-from recurra.summary import format_score, scores_by_part
+from recurra.settings import NOT_COMPARED, Settings
+from recurra.summary import baseline_scores, format_score
 from recurra.tasks.ahead import AheadTask
 from recurra.tasks.presets import find_preset
 from recurra.tasks.stepwise.series import SeriesTagger
@@ -103,9 +103,8 @@ def compare(task: str, data: Any, *, seeds: int = 3, config: str | Path | None =
     `data` and the options are those of `train`. Scores are the networks' own, with no linear model blended in.
     """
     started = time.perf_counter()
-    valid = None if isinstance(options.get("valid"), str | os.PathLike) else options.pop("valid", None)
-    settings, shape = Settings.parse(options, config), find_preset(task).shape
-    settings.refuse(["cell", "out", "overwrite", "resume", "init_from", "refit", "blend"], "to a comparison of cells")
+    (settings, valid), shape = Settings.parse_training(options, config), find_preset(task).shape
+    settings.refuse(NOT_COMPARED, "to a comparison of cells")
     if not isinstance(seeds, int) or not 1 <= seeds <= _MOST_SEEDS:
         raise SettingsError(f"--seeds must be from 1 to {_MOST_SEEDS}. Got {seeds!r}.")
     refuse_standard_input(data, "A comparison")
@@ -122,9 +121,7 @@ def compare(task: str, data: Any, *, seeds: int = 3, config: str | Path | None =
             trial = Trial(settings.seed or 0, _CONTROLS.get(name))
             with quietly(True), own_random_numbers(choose_device(settings.device)):
                 torch.manual_seed(own.seed)  # a control shuffles while it is scored, too
-                model = pipeline.train(
-                    task, data, settings.valid if valid is None else valid, own, None, time.perf_counter(), trial
-                )
+                model = pipeline.train(task, data, valid, own, None, time.perf_counter(), trial)
                 run = _Run.of(model, None if name in _CONTROLS else model.task.sample(data, own, SAMPLE_ROWS))
             runs[name].append(run)
             note(f"{done + 1} of {len(plan)}: {name}, seed {own.seed}: {run.metric} {format_score(run.score)}")
@@ -147,8 +144,6 @@ class _Run:
         """Of several targets, the first is scored."""
         target, report = next(iter(model.validation["targets"].items()))
         metric, memory = report["metric"], None
-        scores = {name: found.get(metric) for name, found in scores_by_part(report).items()}
-        baselines = {name: score for name, score in scores.items() if name.startswith("baseline") and score is not None}
         if sample is not None:
             try:
                 flow = gradients_of(model, sample)
@@ -160,16 +155,8 @@ class _Run:
         # By the usual epoch, since a first one may also load or compile kernels.
         epochs = np.diff([0.0, *(epoch["seconds"] for epoch in model.history)])
         seconds = len(epochs) * float(np.quantile(epochs, 0.5, method="lower")) if len(epochs) else 0.0
-        return cls(
-            target,
-            metric,
-            report["rows"],
-            report.get("network", report["metrics"])[metric],
-            baselines,
-            seconds,
-            size,
-            memory,
-        )
+        score = report.get("network", report["metrics"])[metric]
+        return cls(target, metric, report["rows"], score, baseline_scores(report), seconds, size, memory)
 
 
 def _tabulate(runs: dict[str, list[_Run]], caveat: str | None) -> Comparison:

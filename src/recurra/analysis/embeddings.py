@@ -134,6 +134,8 @@ class Embeddings:
         for start in range(0, len(words), _AT_ONCE):
             encoded = self._encode(words[start : start + _AT_ONCE])
             ids = encoded.ragged("tokens")
+            ids = ids.with_values(ids.values.copy())  # mapped ones are read-only
+            encoded |= Encoded({"tokens": ids})
             # What stands for any unknown word says nothing of this one.
             ids.values[self._nameless[ids.values[:, 0]], 0] = 0
             if isinstance(self._task, TextTagger):

@@ -13,7 +13,7 @@ from recurra.charts.views import View
 from recurra.errors import SettingsError
 from recurra.networks.parts import LAYERS
 from recurra.notes import note, quietly
-from recurra.settings import Settings
+from recurra.settings import MEMORY_TEST_OPTIONS, Settings
 from recurra.training.devices import own_random_numbers, using_threads
 from recurra.training.own import fit
 
@@ -73,7 +73,7 @@ def memory_test(
     such gate. Options: hidden_size, learning_rate, seed, threads, quiet.
     """
     settings = Settings.parse(options)
-    settings.allow_only(("hidden_size", "learning_rate", "seed", "threads", "quiet"), "to the memory test")
+    settings.allow_only(MEMORY_TEST_OPTIONS, "to the memory test")
     if not distances or not all(isinstance(one, int) and 1 <= one <= _MOST_DISTANCE for one in distances):
         raise SettingsError(f"--distance must be a whole number from 1 to {_MOST_DISTANCE:,}. Got {distances!r:.60}.")
     if not isinstance(updates, int) or not 1 <= updates <= _MOST_UPDATES:

@@ -44,7 +44,8 @@ def train(
     settings = Settings.parse(options, config)
     if settings.out is None:
         settings = Settings.parse(options | {"out": "model"}, config)
-    model = api.train_with(task, required(data, "recurra train classify reviews.csv"), settings, started=started)
+    files = required(data, "recurra train classify reviews.csv")
+    model = api.train_with(task, files, settings.valid, settings, started)
     print_scores(model.validation, "Validation", details=False)
 
 

@@ -12,7 +12,7 @@ from recurra.cli.commands import Data, Field, Folder, Text, app, decoded, given_
 from recurra.cli.options import options_of, with_options
 from recurra.errors import SettingsError
 from recurra.notes import note
-from recurra.settings import READING_OPTIONS
+from recurra.settings import LOOKING_OPTIONS, MEMORY_TEST_OPTIONS, NOT_COMPARED, READING_OPTIONS
 from recurra.tasks.presets import PRESETS
 
 if TYPE_CHECKING:
@@ -25,9 +25,6 @@ Json = Annotated[bool, Parameter(help="Print the result as JSON.", negative=())]
 Plot = Annotated[Path | None, Parameter(help="Also draw it in this .png, .svg, .pdf or .html file.")]
 Row = Annotated[int | None, Parameter(help="Which row, sentence or sequence of DATA, from 1. Default: the first.")]
 Word = Annotated[str, Parameter(help="A word, or any short text.")]
-_DATA_OPTIONS = (*READING_OPTIONS, "media_dir")
-_ONE_INPUT_OPTIONS = (*_DATA_OPTIONS, "beam", "length_penalty")
-_NOT_COMPARED = ("cell", "out", "overwrite", "resume", "init_from", "refit", "blend")
 
 
 @inspect.command(sort_key=0)
@@ -85,7 +82,7 @@ def vector(model: Folder, /, *words: Word, json: Json = False) -> None:
 
 
 @inspect.command(sort_key=4)
-@with_options(*_DATA_OPTIONS)
+@with_options(*READING_OPTIONS, "media_dir")
 def gradients(model: Folder, /, *data: Data, json: Json = False, plot: Plot = None, **options: Any) -> None:
     """How far back in time a gradient reaches, and whether it vanishes or explodes."""
     files = required(data, "recurra inspect gradients model test.csv")
@@ -93,7 +90,7 @@ def gradients(model: Folder, /, *data: Data, json: Json = False, plot: Plot = No
 
 
 @inspect.command(sort_key=5)
-@with_options(*_ONE_INPUT_OPTIONS)
+@with_options(*LOOKING_OPTIONS)
 def states(
     model: Folder,
     /,
@@ -113,7 +110,7 @@ def states(
 
 
 @inspect.command(sort_key=6)
-@with_options(*_ONE_INPUT_OPTIONS)
+@with_options(*LOOKING_OPTIONS)
 def explain(
     model: Folder,
     /,
@@ -136,7 +133,7 @@ def explain(
 
 
 @app.command(sort_key=11)
-@with_options(*(name for name in options_of("train") if name not in _NOT_COMPARED))
+@with_options(*(name for name in options_of("train") if name not in NOT_COMPARED))
 def compare(
     task: Annotated[str, Parameter(help=f"One of: {', '.join(PRESETS)}.")],
     /,
@@ -155,7 +152,7 @@ def compare(
 
 
 @app.command(sort_key=12)
-@with_options("hidden_size", "learning_rate", "seed", "threads", "quiet")
+@with_options(*MEMORY_TEST_OPTIONS)
 def memory_test(
     *,
     distance: Annotated[

@@ -16,11 +16,11 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path, PurePath
-from typing import IO
+from typing import IO, Any
 
 from recurra import limits
 from recurra.data.table import listing, quote
-from recurra.errors import DataError
+from recurra.errors import DataError, SettingsError
 
 STANDARD_INPUT = Path("-")
 
@@ -70,6 +70,12 @@ def expand_paths(pattern: str | PurePath) -> list[Path]:
     if not matches:
         raise DataError(f"{pattern} does not exist. Check the path; it is taken from {Path.cwd()}.")
     return matches
+
+
+def refuse_standard_input(data: Any, reader: str) -> None:
+    names = data if isinstance(data, list) else [data]
+    if any(isinstance(name, str | Path) and Path(name) == STANDARD_INPUT for name in names):
+        raise SettingsError(f"{reader} reads its data several times, so standard input will not do. Give a file.")
 
 
 def is_hidden(path: PurePath) -> bool:

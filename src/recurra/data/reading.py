@@ -15,12 +15,7 @@ from recurra.data.conll import find_dialect, read_conll
 from recurra.data.delimited import read_delimited
 from recurra.data.documents import list_folder, read_documents, read_labelled_lines
 from recurra.data.encodings import UNICODE_ENCODINGS, open_text
-from recurra.data.files import (
-    File,
-    check_line_lengths,
-    expand_paths,
-    open_file,
-)
+from recurra.data.files import File, check_line_lengths, expand_paths, open_file
 from recurra.data.lines import is_plain_text, read_lines
 from recurra.data.options import ReadOptions
 from recurra.data.parquet import read_parquet

@@ -29,7 +29,7 @@ _DTYPES: dict[frozenset[type], pl.DataType] = {
     frozenset({date}): pl.Date(),
     frozenset({datetime}): pl.Datetime(),
 }
-_SURROGATE = re.compile("[\ud800-\udfff]")
+SURROGATE = re.compile("[\ud800-\udfff]")
 
 
 def to_series(values: Any) -> pl.Series:
@@ -220,7 +220,7 @@ def _column(cells: list[Any], kinds: Kinds) -> pl.Series:
         if lists:
             return [fit(item, lists - 1) for item in (cell if type(cell) is list else [cell])]
         # Programs that cut text at a length leave half an emoji behind, which no encoding can hold.
-        return _SURROGATE.sub("\ufffd", spell(cell)) if as_text else cell
+        return SURROGATE.sub("\ufffd", spell(cell)) if as_text else cell
 
     if not depth and (types == {str} or not as_text):
         with suppress(UnicodeEncodeError):

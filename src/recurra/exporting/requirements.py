@@ -5,7 +5,7 @@ from importlib.metadata import PackageNotFoundError, version
 from recurra.model import Model
 
 _ALWAYS = {
-    "The graphs and the features": ["numpy", "onnxruntime", "safetensors", "sentencepiece"],
+    "The graphs and the features": ["numpy", "onnxruntime", "protobuf", "safetensors", "sentencepiece"],
     "Reading and writing files": ["chardet", "fastexcel", "filelock", "polars", "xlsxwriter"],
     "The recurra command": ["cyclopts", "rich"],
     "recurra serve": ["fastapi", "fastapi-offline", "httptools", "uvicorn"],

@@ -13,23 +13,24 @@ import numpy as np
 
 from recurra.analysis.embeddings import Embeddings
 from recurra.analysis.flow import Gradients, spell_memory
-from recurra.analysis.models import SAMPLE_ROWS, gradients_of, refuse_standard_input
+from recurra.analysis.models import SAMPLE_ROWS, gradients_of
 from recurra.batching import Encoded
 from recurra.charts.figures import check_chart_file
 from recurra.charts.grids import Grid
+from recurra.data.files import refuse_standard_input
 from recurra.data.writing import write_text
 from recurra.errors import DataError, RecurraError, SettingsError, import_extra
 from recurra.explanation import can_explain
 from recurra.explanation.results import Explanation
-from recurra.model import LOOKING_OPTIONS, Model
+from recurra.model import Model
 from recurra.notes import logger, quietly
 from recurra.reporting import sections
 from recurra.reporting.blocks import Block, Listing, Section, Words
 from recurra.reporting.mistakes import Findings, find_mistakes
 from recurra.reporting.sections import Input
 from recurra.scoring.metrics import LOWER_IS_BETTER
-from recurra.settings import Settings
-from recurra.summary import format_score, scores_by_part
+from recurra.settings import LOOKING_OPTIONS, Settings
+from recurra.summary import baseline_scores, format_score
 
 DEFAULT_FILE = Path("report.html")
 _SIGNATURE = b'<meta name="generator" content="Recurra'
@@ -99,11 +100,7 @@ class _Report:
         model, given = self._model, self._data is not None
         rows = "the data that this report was given" if given else "the rows that training held out"
         plan: list[tuple[str, str, Callable[[], Iterable[Block]]]] = [
-            (
-                "Scores",
-                f"Beside cheap baselines, on {rows}.",
-                self._score_blocks,
-            ),
+            ("Scores", f"Beside cheap baselines, on {rows}.", self._score_blocks),
             ("Predictions", "What the model makes of real inputs.", self._predictions),
             ("Learning", "After each pass over the training rows.", lambda: sections.learning(model)),
             (
@@ -131,13 +128,8 @@ class _Report:
         for column, report in islice(self._scores["targets"].items(), 1):
             metric = report["metric"]
             figures.append((format_score(report["metrics"].get(metric)), f"{metric} of {column}"))
-            baselines = [
-                (found[metric], name)
-                for name, found in scores_by_part(report).items()
-                if name.startswith("baseline") and found.get(metric) is not None
-            ]
-            if baselines:
-                score, name = (min if metric in LOWER_IS_BETTER else max)(baselines)
+            if baselines := baseline_scores(report):
+                name, score = (min if metric in LOWER_IS_BETTER else max)(baselines.items(), key=lambda one: one[1])
                 figures.append((format_score(score), f"best {name}"))
         with suppress(RecurraError):
             if flow := self._flow:
@@ -169,7 +161,7 @@ class _Report:
     @cached_property
     def _own_texts(self) -> list[str]:
         """A language model's writing, or the inputs of the sample translations."""
-        samples = next(iter(self._scores["targets"].values()), {}).get("samples", [])
+        samples = [sample for report in self._scores["targets"].values() for sample in report.get("samples", [])]
         return self._written or [sample["input"] for sample in samples if "text" in self._model.inputs.values()]
 
     @cached_property

@@ -14,6 +14,7 @@ from fastapi.staticfiles import StaticFiles
 from fastapi_offline import FastAPIOffline
 from pydantic import Field
 
+from recurra.data.records import SURROGATE
 from recurra.errors import DataError, RecurraError
 from recurra.explanation import can_explain
 from recurra.model import Model
@@ -23,7 +24,7 @@ from recurra.serving.gate import Gate, error_response
 from recurra.serving.lanes import Lane
 from recurra.serving.layout import Layout
 from recurra.serving.limits import Limits, Refusal, overloaded
-from recurra.serving.rows import SURROGATE, read_rows
+from recurra.serving.rows import read_rows
 
 _LARGEST_QUICK_SIZE, _SECONDS_OF_A_QUICK_BATCH = 5000, 0.05
 _QUICK_PLACES, _SLOW_PLACES, _MOST_STREAMS = 1000, 100, 16

@@ -5,6 +5,7 @@ from collections.abc import Hashable
 from dataclasses import dataclass
 from typing import Any
 
+from recurra.data.records import SURROGATE
 from recurra.data.table import listing, name_key, quote
 from recurra.errors import DataError
 from recurra.serving import media
@@ -16,7 +17,6 @@ _SIZE_OF_A_ROW, _SIZE_OF_MOST_MEDIA = 10, 500_000
 _LARGEST_EXACT_INTEGER = 2**53
 # Text that is read in the light of its column: as a boolean, or as a list, if all the others are.
 _DEPENDS_ON_COLUMN = re.compile(r"(?is)true|false|\[.*\]")
-SURROGATE = re.compile("[\ud800-\udfff]")
 
 
 @dataclass(frozen=True)
