@@ -107,7 +107,7 @@ def _adapted(fitted: FittedInputs, encoded: Encoded) -> Choices:
         if steps > _STEPS_TO_SPEND / 2:
             return _with_vectors(choices, fitted)
     # An adversarial step costs two, which pays where rows, not time, are what is short.
-    epochs = int(np.clip(min(max(10, 600 / batches), _STEPS_TO_SPEND / steps), 4, 40))
+    epochs = int(np.clip(min(max(10, 600 / batches), _STEPS_TO_SPEND / steps), 4 if few_rows else 8, 40))
     choices = replace(choices, epochs=epochs, patience=max(4, epochs // 2), adversarial=0.05)
     if few_rows:
         choices = replace(choices, dropout=0.25, adversarial=0.1, refit=True)
