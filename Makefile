@@ -1,4 +1,6 @@
 PYTHON ?= python3
+# The PyTorch that the figures were measured with. The package itself takes a range.
+TORCH ?= 2.13.0
 VENV ?= .venv
 BIN := $(VENV)/bin
 
@@ -18,11 +20,11 @@ lint: $(VENV)/installed-dev
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-$(VENV)/installed: pyproject.toml constraints.txt
+$(VENV)/installed: pyproject.toml
 	$(PYTHON) -m venv $(VENV)
-	$(BIN)/pip install --quiet --constraint constraints.txt --editable .
+	$(BIN)/pip install --quiet torch==$(TORCH) --editable .
 	touch $@
 
 $(VENV)/installed-dev: $(VENV)/installed
-	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[dev]'
+	$(BIN)/pip install --quiet --editable '.[dev]'
 	touch $@
