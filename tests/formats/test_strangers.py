@@ -93,6 +93,7 @@ def test_a_forged_model_predicts_or_is_refused(name, monkeypatch):
         ("characters", "task", "summarise", "'summarise', which only a newer Recurra may know"),
         ("characters", "task", "forecast", "not one for `forecast`"),
         ("characters", "validation.targets", [], "config.validation.targets is"),
+        ("tagged_words", "model.inputs.column", "", "do not fit together"),
         ("audio", "model.inputs.frames.0.rate", 10**9, "to 48,000"),
         ("forecast", "model.forecaster.framing.lookback", 10**9, "to 100,000"),
         ("forecast", "model.forecaster.framing.horizon", 9000, "model.forecaster do not fit together"),

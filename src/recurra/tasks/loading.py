@@ -78,6 +78,7 @@ def _text_tagger(it: Any) -> bool:
     inputs, sizes = it.inputs, it.architecture
     return (
         _outputs(it, it.targets)
+        and inputs.column != ""
         and (sizes.frame_width, sizes.table_size, len(sizes.slots)) == (0, inputs.table_size, 4)
         and sizes.letters == (len(inputs.letters) + 2 if inputs.letters else 0)
         and sizes.vector_count == _rows(inputs.pretrained)
@@ -131,7 +132,7 @@ _RULES: Rules = {
     "label": lambda it: _classes(it) and (it.positive is None or it.positive < len(it.classes) == 2),
     "multi_label": lambda it: _classes(it) and len(it.separator) == 1 and max(it.counts, default=0) <= it.rows,
     "hash_index": lambda it: _is(it.buckets, "u", None) and int(it.buckets.max(initial=0)) < 1 << it.bits,
-    "subword_tokenizer": lambda it: _is(it.model, "u", None) and _rows(it) > 1,
+    "subword_tokenizer": lambda it: _is(it.model, "u", None) and it.model.size and _rows(it) > 1,
     "text": lambda it: 0 < len(it.columns) == len(set(it.columns)),
     "ngram_bag": lambda it: 0 < len(it.sizes) <= _MOST_ORDERS and _is(it.idf, "f", len(it.index)),
     "series": lambda it: 0 < len(it.columns) == len(set(it.columns)),
