@@ -6,6 +6,7 @@ import pytest
 from recurra.decoding.beam import Search, largest
 from recurra.decoding.repeats import PERIODS, longest_runs
 from recurra.decoding.sampling import Sampler
+from recurra.errors import ModelError
 from recurra.sequences import Ragged
 
 FREE = np.full((1, len(PERIODS)), 99)
@@ -108,3 +109,9 @@ def test_sampling_follows_its_options(temperature, top_k, top_p, expected):
     sampler = Sampler(temperature, top_k, top_p, np.random.default_rng(0))
     drawn = [sampler.draw(np.log([0.1, 0.5, 0.1, 0.3])) for _ in range(2000)]
     np.testing.assert_allclose(np.bincount(drawn, minlength=4) / 2000, expected, atol=0.035)
+
+
+@pytest.mark.parametrize("top_p", [None, 0.9])
+def test_damaged_weights_are_named(top_p):
+    with pytest.raises(ModelError, match="no probabilities"):
+        Sampler(1.0, None, top_p, np.random.default_rng(0)).draw(np.full(5, np.nan, np.float32))

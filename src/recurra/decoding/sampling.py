@@ -4,6 +4,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from recurra.errors import ModelError
+
 
 @dataclass(frozen=True)
 class Sampler:
@@ -28,5 +30,9 @@ class Sampler:
             sums = falling.cumsum(dtype=np.float64)
             weights *= weights >= falling[np.searchsorted(sums, self.top_p * sums[-1])]
         sums = weights.cumsum(dtype=np.float64)
+        if not 0 < sums[-1] < np.inf:
+            raise ModelError(
+                "The model gives no probabilities: its weights are damaged. Copy or train it again."
+            )
         place = int(sums.searchsorted(self.random.random() * sums[-1], side="right"))
         return place if tokens is None else int(tokens[place])
