@@ -54,6 +54,14 @@ def test_a_folder_that_is_no_model_is_never_touched(tmp_path, name):
     assert [(file.name, file.read_text()) for file in tmp_path.iterdir()] == [(name, "{}")]
 
 
+def test_a_model_too_large_to_open_never_replaces_one(tmp_path, monkeypatch):
+    save(tmp_path, OLD)
+    monkeypatch.setattr("recurra.limits.CONFIG_BYTES", 1000)
+    with pytest.raises(ModelError, match="the most that can be opened"):
+        save(tmp_path, replace(NEW, config={"name": "new" * 1000}), overwrite=True)
+    assert version_of(folder.read(tmp_path)) == version_of(OLD)
+
+
 def test_a_second_writer_is_refused(tmp_path):
     with folder.claim(tmp_path / "m"), pytest.raises(ModelError, match="Another run"):
         save(tmp_path / "m", NEW, overwrite=True)

@@ -36,6 +36,11 @@ class Engine(Protocol):
         """The arrays that a model folder stores."""
 
 
+def under(prefix: str, arrays: Arrays) -> dict[str, np.ndarray]:
+    """Those whose names start with `prefix`, by the rest of their names."""
+    return {name.removeprefix(prefix): array for name, array in arrays.items() if name.startswith(prefix)}
+
+
 def require_trained(engine: Engine, purpose: str) -> None:
     if engine.exported:
         raise ModelError(

@@ -86,6 +86,12 @@ class Writer:
         files[CONFIG] = json.dumps(config, ensure_ascii=False).encode()
         if len(files[CONFIG]) < limits.MEGABYTE:  # a larger one is mostly long lists, which nobody reads
             files[CONFIG] = json.dumps(config, ensure_ascii=False, indent=1).encode()
+        for name, content in files.items():
+            if len(content) > _most_bytes(name):
+                raise ModelError(
+                    f"The model's {name} would be over {_most_bytes(name) // limits.MEGABYTE:,} MB, the most that can "
+                    f"be opened, so {self.path} is left as it was. Train with fewer targets, classes or tokens."
+                )
         if not finished:
             self.mark_interrupted()
         with _writing_to(self.path):
@@ -246,6 +252,10 @@ def _finished_run(path: Path) -> str | None:
         return json.loads(_read_file(path, CONFIG))["checksums"].get(_RUN)
 
 
+def _most_bytes(name: str) -> int:
+    return limits.ARRAY_BYTES if name in (WEIGHTS, FEATURES) else limits.CONFIG_BYTES
+
+
 def _checksum(config: dict[str, Any]) -> int:
     """Of the values, so that other line endings or indentation do no harm."""
     return zlib.crc32(json.dumps(config, sort_keys=True).encode())
@@ -265,7 +275,7 @@ def _read_file(path: Path, name: str) -> bytes:
     file = _locate(path, name)
     if not file.resolve().is_relative_to(path.resolve()):
         raise ValueError("it links to a file outside the folder")
-    found, most = file.stat(), limits.ARRAY_BYTES if name in (WEIGHTS, FEATURES) else limits.CONFIG_BYTES
+    found, most = file.stat(), _most_bytes(name)
     if not stat.S_ISREG(found.st_mode):  # a pipe or a device may never end
         raise ValueError("it is not a plain file")
     if found.st_size > most:

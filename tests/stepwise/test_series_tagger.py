@@ -116,6 +116,8 @@ def test_ahead_warns_before_the_event():
     report = model.evaluate(data)["targets"]["label"]
     assert (report["rows"], report["ahead"], report["baselines"]["no_change"]["f1"]) == (232, 4, 0)
     assert model.predict(data, threshold=0)["label_pred"].min() == 1
+    eager = model.evaluate(data, threshold=0)["targets"]["label"]
+    assert eager["metrics"]["recall"] == eager["network"]["recall"] == eager["baselines"]["linear"]["recall"] == 1
 
 
 def test_one_series_is_validated_on_its_end_which_no_scaler_sees():

@@ -31,8 +31,6 @@ class Sampler:
             weights *= weights >= falling[np.searchsorted(sums, self.top_p * sums[-1])]
         sums = weights.cumsum(dtype=np.float64)
         if not 0 < sums[-1] < np.inf:
-            raise ModelError(
-                "The model gives no probabilities: its weights are damaged. Copy or train it again."
-            )
+            raise ModelError("The model gives no probabilities: its weights are damaged. Copy or train it again.")
         place = int(sums.searchsorted(self.random.random() * sums[-1], side="right"))
         return place if tokens is None else int(tokens[place])

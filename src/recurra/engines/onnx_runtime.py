@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from recurra import limits
-from recurra.engine import Arrays
+from recurra.engine import Arrays, under
 from recurra.engines.onnx_vetting import vet
 from recurra.errors import ModelError, import_extra, out_of_memory
 from recurra.folder import GRAPHS, Contents, reading
@@ -41,15 +41,15 @@ class OnnxEngine:
         self._opened: dict[tuple[str, int], _Graph] = {}
 
     def run(self, inputs: Arrays) -> Arrays:
-        return _under(OUTPUT, self._call("forward", inputs))
+        return under(OUTPUT, self._call("forward", inputs))
 
     def start(self, inputs: Arrays) -> Arrays:
-        return _under(NEXT, self._call("start", inputs))
+        return under(NEXT, self._call("start", inputs))
 
     def step(self, inputs: Arrays, state: Any) -> tuple[Arrays, Arrays]:
         results = self._call("step", {**inputs, **{STATE + name: part for name, part in state.items()}})
         # What a step leaves as it was, such as the source that attention reads, is not among its results.
-        return _under(OUTPUT, results), {**state, **_under(NEXT, results)}
+        return under(OUTPUT, results), {**state, **under(NEXT, results)}
 
     def select(self, state: Any, rows: np.ndarray) -> Arrays:
         return {name: part[rows] for name, part in state.items()}
@@ -122,7 +122,3 @@ def _options(threads: int) -> Any:
 def _bound_memory() -> None:
     cpu = runtime.OrtMemoryInfo("Cpu", runtime.OrtAllocatorType.ORT_ARENA_ALLOCATOR, 0, runtime.OrtMemType.DEFAULT)
     runtime.create_and_register_allocator(cpu, runtime.OrtArenaCfg({"max_mem": limits.GRAPH_MEMORY_BYTES}))
-
-
-def _under(prefix: str, results: Arrays) -> dict[str, np.ndarray]:
-    return {name[len(prefix) :]: array for name, array in results.items() if name.startswith(prefix)}

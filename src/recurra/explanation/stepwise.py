@@ -15,7 +15,7 @@ from recurra.features.numbers import Number
 from recurra.tasks.stepwise.running import run_steps
 from recurra.tasks.stepwise.series import SeriesTagger, encode
 from recurra.tasks.stepwise.text import TextTagger
-from recurra.tasks.whole import by_target
+from recurra.tasks.targeted import by_target
 
 MOST_TOKENS = 300
 _LEAST_PROBABILITY = 1e-6  # what a tagger's probabilities are rounded to

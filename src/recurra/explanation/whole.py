@@ -15,7 +15,8 @@ from recurra.features.numbers import Number
 from recurra.features.schema import Texts
 from recurra.features.series import SeriesInput
 from recurra.tasks.readout import Predictions, Target
-from recurra.tasks.whole import WholeTask, by_target, run_in_batches
+from recurra.tasks.targeted import by_target
+from recurra.tasks.whole import WholeTask, run_in_batches
 
 _STRETCHES = 12
 _VALUES_AT_ONCE = 20_000_000

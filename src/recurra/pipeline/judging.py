@@ -8,7 +8,7 @@ from recurra.features.truth import Truth
 from recurra.scoring.metrics import LOWER_IS_BETTER
 from recurra.settings import Settings
 from recurra.tasks.readout import Readout, calibrated_loss
-from recurra.tasks.whole import by_target
+from recurra.tasks.targeted import by_target
 
 
 def judge(

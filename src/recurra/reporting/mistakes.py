@@ -33,8 +33,9 @@ from recurra.tasks.stepwise.running import run_steps
 from recurra.tasks.stepwise.sentences import find_targets, tagged_steps
 from recurra.tasks.stepwise.series import SeriesTagger, encode, truth_ahead
 from recurra.tasks.stepwise.text import TextTagger
+from recurra.tasks.targeted import by_target
 from recurra.tasks.task import Task
-from recurra.tasks.whole import WholeTask, by_target
+from recurra.tasks.whole import WholeTask
 
 _SHOWN, _SHOWN_INPUTS, _LONGEST_CELL = 10, 3, 240
 _SEARCHED_ROWS, _SEARCHED_LINES, _SEARCHED_PAIRS = 3000, 500, 100
@@ -105,7 +106,7 @@ def _steps(task: SeriesTagger, engine: Engine, data: Any, settings: Settings) ->
     sequences = np.repeat(np.arange(len(steps)), steps.lengths)
     inputs = {"sequence": (sequences + 1).tolist(), "step": (steps.positions + 1).tolist()}
     raws = by_target(task.fields, run_steps(engine, encode(task.inputs, steps), task.architecture))
-    for target, raw in zip(task.deciding_at(settings.threshold), raws, strict=True):
+    for target, raw in zip(task.with_threshold(settings.threshold).targets, raws, strict=True):
         own = target.field
         if own.column not in names or not (truth := truth_ahead(own, steps, task.ahead)).present.any():
             continue

@@ -8,7 +8,7 @@ from weakref import WeakKeyDictionary
 import numpy as np
 import safetensors.numpy
 
-from recurra.engine import Arrays, Engine
+from recurra.engine import Arrays, Engine, under
 from recurra.errors import ModelError
 
 _CHECKSUM = "checksum"
@@ -39,8 +39,9 @@ class Stream(ABC):
         checksum = arrays.pop(_CHECKSUM, np.zeros(0)).tolist()
         if checksum != [self._checksum(arrays)] or _layout(arrays) != _layout(self._arrays()):
             raise ModelError("That state is damaged, or was saved by another model's stream. Restore it there.")
-        self._state = self._engine.restore(_under("state/", arrays))
-        self._memory = _under("memory/", arrays)
+        arrays = {name: array.copy() for name, array in arrays.items()}  # as loaded, they are read-only
+        self._state = self._engine.restore(under("state/", arrays))
+        self._memory = under("memory/", arrays)
 
     def _arrays(self) -> Arrays:
         state = {f"state/{name}": array for name, array in self._engine.dump(self._state).items()}
@@ -61,7 +62,3 @@ def _crc(arrays: Arrays, value: int) -> int:
 
 def _layout(arrays: Arrays) -> dict[str, Any]:
     return {name: (np.atleast_1d(array).shape, array.dtype) for name, array in arrays.items()}
-
-
-def _under(prefix: str, arrays: Arrays) -> dict[str, np.ndarray]:
-    return {name.removeprefix(prefix): array.copy() for name, array in arrays.items() if name.startswith(prefix)}

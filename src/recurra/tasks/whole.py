@@ -1,7 +1,7 @@
 """The many-to-one shape: a prediction for each row, group or case."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -15,14 +15,15 @@ from recurra.data.reading import read_chunks, read_table
 from recurra.data.table import BATCH_ROWS, Table, listing
 from recurra.engine import Arrays, Engine
 from recurra.errors import DataError, SettingsError
-from recurra.features.schema import Field, Inputs, LinearInputs
+from recurra.features.schema import Inputs, LinearInputs
 from recurra.features.text import TextInput, read_texts
 from recurra.features.truth import Truth
 from recurra.notes import note
 from recurra.settings import Settings
 from recurra.stored import stored
 from recurra.tasks.readout import Target
-from recurra.tasks.task import Predicted, Task
+from recurra.tasks.targeted import TargetedTask, by_target, note_unusable_rows
+from recurra.tasks.task import Predicted
 
 _BATCH_ROWS, _BATCH_STEPS = 512, 16_384
 
@@ -41,7 +42,7 @@ class LongLayout:
 
 @stored("whole")
 @dataclass(frozen=True)
-class WholeTask(Task):
+class WholeTask(TargetedTask):
     layout: LongLayout | None
     inputs: Inputs
     linear_inputs: LinearInputs
@@ -50,16 +51,8 @@ class WholeTask(Task):
     seen: np.ndarray  # a hash of each training row, which `--init-from` must not validate on
 
     @property
-    def fields(self) -> list[Field]:
-        return [target.field for target in self.targets]
-
-    @property
     def input_kinds(self) -> dict[str, str]:
         return self.inputs.kinds
-
-    @property
-    def target_kinds(self) -> dict[str, str]:
-        return {field.column: field.kind for field in self.fields}
 
     @property
     def options(self) -> tuple[str, ...]:
@@ -80,22 +73,6 @@ class WholeTask(Task):
             self.layout.group and not table.find(self.layout.group) and set(self.inputs.kinds.values()) == {"text"}
         )
         return iter([table if as_lines and not table.origins[0].name else self.layout.sequences(table, names)])
-
-    def with_threshold(self, threshold: float | None) -> "WholeTask":
-        """The same model, deciding at another probability."""
-        if threshold is None:
-            return self
-        check_threshold(self.fields, threshold)
-        targets = []
-        for target in self.targets:
-            if target.field.loss == "binary":
-                cutoffs = target.field.fit_cutoffs(np.zeros(0), target.metric, threshold)
-                parts = {
-                    name: replace(getattr(target, name), cutoffs=cutoffs) for name in ("model", "network", "linear")
-                }
-                target = replace(target, **parts)
-            targets.append(target)
-        return replace(self, targets=targets)
 
     def predict(self, data: Any, engine: Engine, settings: Settings) -> Iterator[Predicted]:
         task = self.with_threshold(settings.threshold)
@@ -175,33 +152,11 @@ def run_in_batches(engine: Engine, encoded: Encoded) -> Arrays:
     return {name: values[places] for name, values in outputs.items()}
 
 
-def output_slices(fields: Sequence[Field]) -> list[slice]:
-    """Each target's place among the network's outputs."""
-    ends = np.cumsum([field.width for field in fields]).tolist()
-    return [slice(end - field.width, end) for field, end in zip(fields, ends, strict=True)]
-
-
-def by_target(fields: Sequence[Field], outputs: Arrays) -> list[Arrays]:
-    return [{name: values[:, place] for name, values in outputs.items()} for place in output_slices(fields)]
-
-
 def cut_and_tell(encoded: Encoded, max_length: int | None) -> Encoded:
     if max_length is not None and len(encoded) and encoded.longest > max_length:
         encoded, cut = encoded.cut(max_length)
         note(f"{cut:,} of {len(encoded):,} rows have over {max_length:,} steps; the network skips their ends.")
     return encoded
-
-
-def check_threshold(fields: Sequence[Field], threshold: float | None) -> None:
-    if threshold is not None and not any(field.loss == "binary" for field in fields):
-        raise SettingsError("--threshold needs a target with two classes, or a multi-label one. Leave it out.")
-
-
-def note_unusable_rows(field: Field, truth: Truth) -> None:
-    if missing := int((~truth.present).sum()):
-        note(f"{missing:,} rows have no {field.column!r} and are not scored for it.")
-    if unseen := int((truth.present & ~truth.known).sum()):
-        note(f"{unseen:,} rows have a {field.column!r} that training never saw. They count as wrong.")
 
 
 def _concatenate(parts: Sequence[Arrays]) -> dict[str, np.ndarray]:

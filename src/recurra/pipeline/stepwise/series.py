@@ -24,7 +24,7 @@ from recurra.pipeline.targets import choose_metrics
 from recurra.scoring.linear import Regression
 from recurra.tasks.readout import Target
 from recurra.tasks.stepwise.series import SeriesTagger, encode, note_missing_values, output_names, report, truth_ahead
-from recurra.tasks.whole import by_target, check_threshold
+from recurra.tasks.targeted import by_target, check_threshold
 
 _MOST_LINEAR_VALUES = 1_000_000
 # Neighbouring rows say the same, so the linear model is held back as if there were only this many.

@@ -23,7 +23,8 @@ from recurra.pipeline.whole.first_weights import new_network
 from recurra.pipeline.whole.inputs import FittedInputs, fit_inputs
 from recurra.pipeline.whole.linear_branch import LinearBranch, Rows, fit_linear_branch
 from recurra.tasks.readout import Target
-from recurra.tasks.whole import WholeTask, by_target, check_threshold, cut_and_tell, note_unusable_rows, run_in_batches
+from recurra.tasks.targeted import by_target, check_threshold, note_unusable_rows
+from recurra.tasks.whole import WholeTask, cut_and_tell, run_in_batches
 from recurra.training.clock import Deadline, now
 from recurra.training.state import State
 

@@ -13,7 +13,7 @@ from recurra.features.schema import Field
 from recurra.features.truth import Truth
 from recurra.networks.losses import summed_loss
 from recurra.networks.whole import Batch, Embedded, WholeNetwork
-from recurra.tasks.whole import output_slices
+from recurra.tasks.targeted import output_slices
 from recurra.training.adversarial import pushed
 from recurra.training.batches import Shuffled
 

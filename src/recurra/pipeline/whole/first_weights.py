@@ -15,7 +15,8 @@ from recurra.notes import note
 from recurra.pipeline.run import Run
 from recurra.pipeline.whole.inputs import FittedInputs
 from recurra.pipeline.whole.linear_branch import LinearBranch
-from recurra.tasks.whole import WholeTask, output_slices
+from recurra.tasks.targeted import output_slices
+from recurra.tasks.whole import WholeTask
 
 
 @torch.no_grad()

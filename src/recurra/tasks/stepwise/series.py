@@ -29,8 +29,8 @@ from recurra.tasks.stepwise.architecture import StepwiseArchitecture
 from recurra.tasks.stepwise.running import require_causal, run_steps
 from recurra.tasks.stepwise.sentences import as_lists
 from recurra.tasks.streams import Stream
-from recurra.tasks.task import Predicted, Task
-from recurra.tasks.whole import by_target, check_threshold, note_unusable_rows
+from recurra.tasks.targeted import TargetedTask, by_target, note_unusable_rows
+from recurra.tasks.task import Predicted
 
 _SHOWN_FOR_A_FLAG = ["f1", "precision", "recall", "pr_auc", "events", "events_caught", "false_alarms"]
 _FROM_PROBABILITIES = ("log_loss", "roc_auc", "pr_auc")
@@ -38,7 +38,7 @@ _FROM_PROBABILITIES = ("log_loss", "roc_auc", "pr_auc")
 
 @stored("series_tagger")
 @dataclass(frozen=True)
-class SeriesTagger(Task):
+class SeriesTagger(TargetedTask):
     group: str | None
     time: str | None
     ahead: int  # a row's prediction is for the row this many steps later
@@ -48,16 +48,8 @@ class SeriesTagger(Task):
     seen: np.ndarray  # a hash of each training sequence, which `--init-from` must not validate on
 
     @property
-    def fields(self) -> list[Field]:
-        return [target.field for target in self.targets]
-
-    @property
     def input_kinds(self) -> dict[str, str]:
         return self.inputs.kinds
-
-    @property
-    def target_kinds(self) -> dict[str, str]:
-        return {field.column: field.kind for field in self.fields}
 
     @property
     def output_names(self) -> dict[str, list[str]]:
@@ -68,7 +60,7 @@ class SeriesTagger(Task):
         return ("threshold", *["all_probs"] * ("label" in self.target_kinds.values()))
 
     def predict(self, data: Any, engine: Engine, settings: Settings) -> Iterator[Predicted]:
-        targets, table = self.deciding_at(settings.threshold), self.read(data, settings)
+        targets, table = self.with_threshold(settings.threshold).targets, self.read(data, settings)
         steps = self.steps(table, ())
         columns = []
         for target, raw in zip(targets, self._raw_outputs(steps, engine), strict=True):
@@ -76,7 +68,7 @@ class SeriesTagger(Task):
         yield Predicted(table.frame, steps.as_given(columns))
 
     def evaluate(self, data: Any, engine: Engine, settings: Settings) -> dict[str, Any]:
-        targets, table = self.deciding_at(settings.threshold), self.read(data, settings, *self.target_kinds)
+        targets, table = self.with_threshold(settings.threshold).targets, self.read(data, settings, *self.target_kinds)
         names = [name for name in self.target_kinds if table.find(name)] or list(self.target_kinds)
         steps = self.steps(table.with_columns_named(names, "a target of the model"), names)
         reports, everywhere = {}, np.ones(len(steps.table), bool)
@@ -113,16 +105,6 @@ class SeriesTagger(Task):
 
     def _raw_outputs(self, steps: Steps, engine: Engine) -> list[Arrays]:
         return by_target(self.fields, run_steps(engine, encode(self.inputs, steps), self.architecture))
-
-    def deciding_at(self, threshold: float | None) -> list[Target]:
-        check_threshold(self.fields, threshold)
-        targets = []
-        for target in self.targets:
-            if threshold is not None and target.field.loss == "binary":
-                cutoffs = target.field.fit_cutoffs(np.zeros(0), target.metric, threshold)
-                target = replace(target, model=replace(target.model, cutoffs=cutoffs))
-            targets.append(target)
-        return targets
 
 
 class SeriesStream(Stream):
