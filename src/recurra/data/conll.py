@@ -9,6 +9,7 @@ from typing import IO
 
 import polars as pl
 
+from recurra.data.cells import flatten
 from recurra.data.files import File
 from recurra.data.options import ReadOptions
 from recurra.data.table import BATCH_ROWS, Origin, Table, check_columns, find_name, name_key, quote
@@ -203,16 +204,23 @@ def last_column(table: Table) -> str:
 
 
 def annotated(table: Table, tags: pl.DataFrame) -> Iterator[str]:
-    """Each sentence's text with `tags`, lists named after their targets, in new last fields or in CoNLL-U's own."""
-    universal = table.frame.columns[:-2] == list(UNIVERSAL_FIELDS)
-    for (lines, places), lists in zip(table.frame.select(LINES, PLACES).iter_rows(), tags.iter_rows(), strict=True):
-        for place, *predicted in zip(places, *lists, strict=True):
-            line = lines[place]
-            if universal:
-                lines[place] = _in_own_fields(line, dict(zip(tags.columns, predicted, strict=True)))
-            else:
-                lines[place] = ("\t" if "\t" in line or " " not in line.strip() else " ").join([line, *predicted])
-        yield "\n".join([*lines, *[""] * (places[-1] == len(lines) - 1)]) + "\n"
+    """The sentences' text with `tags`, lists named after their targets, in new last fields or in CoNLL-U's own."""
+    sentences, flat = table.frame.select(LINES, PLACES), pl.DataFrame(map(flatten, tags))
+    lines, counts = flatten(sentences[LINES]), sentences[LINES].list.len().cast(pl.Int64)
+    starts = counts.cum_sum() - counts
+    places = flatten(sentences[PLACES] + starts)
+    tokens = lines.gather(places)
+    if table.frame.columns[:-2] == list(UNIVERSAL_FIELDS):
+        tagged = pl.Series(map(_in_own_fields, tokens, flat.iter_rows(named=True)))
+    else:
+        spaced = ~tokens.str.contains("\t") & tokens.str.strip_chars().str.contains(" ")
+        separator, tagged = spaced.replace_strict({True: " ", False: "\t"}), tokens
+        for predicted in flat:
+            tagged = tagged + separator + predicted
+    lines.scatter(places, tagged)
+    # A file's last sentence may lack the blank line that parts it from the next file's first.
+    unended = (starts + counts - 1).filter(sentences[PLACES].list.last() == counts - 1)
+    yield lines.scatter(unended, lines.gather(unended) + "\n").str.join("\n").item() + "\n"
 
 
 def _in_own_fields(line: str, tags: dict[str, str]) -> str:

@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import islice
 
 import numpy as np
 import polars as pl
@@ -21,7 +22,7 @@ _TOTALS = ("total", "totals", "grand total", "sum", "합계", "총계", "총합�
 
 
 def filled(row: Row) -> int:
-    return sum(bool(cell.strip()) for cell in row)
+    return sum(map(bool, map(str.strip, row)))
 
 
 def matches(row: Row, names: Sequence[str]) -> int:
@@ -31,7 +32,7 @@ def matches(row: Row, names: Sequence[str]) -> int:
 
 def find_header(rows: Sequence[Row], options: ReadOptions) -> int:
     """The index of the header row; with --columns, that of the first row, which may or may not repeat them."""
-    used = [index for index, row in enumerate(rows) if filled(row)][:_MAX_TITLE_ROWS]
+    used = list(islice((index for index, row in enumerate(rows) if filled(row)), _MAX_TITLE_ROWS))
     if options.columns:
         return next((index for index in used if repeats(rows[index], options.columns)), used[0])
     counts = sorted(filled(rows[index]) for index in used)
