@@ -2,7 +2,7 @@
 
     python benchmarks/paths.py SETS_DIR [TASK ...] [--only commands|peer]
 
-SETS_DIR is what `prepare.py DATA SETS_DIR untuned` wrote. There are two tables.
+SETS_DIR is what `prepare.py DATA SETS_DIR untuned` wrote. After the start-up times come two tables.
 
 commands  Each command in a process of its own, imports included, with the defaults but for one epoch.
 peer      The Python calls beside the same network in plain PyTorch (`plain_tasks.py`), in float32 and for one epoch.
@@ -13,6 +13,7 @@ peer      The Python calls beside the same network in plain PyTorch (`plain_task
 import argparse
 import multiprocessing
 import resource
+import statistics
 import sys
 import tempfile
 import time
@@ -24,6 +25,7 @@ from pathlib import Path
 from processes import RECURRA, measured
 from sets.untuned import HORIZON, SIZES
 
+EXAMPLE = Path(__file__).parent.parent / "src/recurra/examples/reviews.csv"
 WRITTEN = 1000  # tokens, for generate
 # What a user has to say of the data.
 COLUMNS = {
@@ -175,6 +177,18 @@ def header(*cells):
     print("|---" * len(cells) + "|")
 
 
+def start_up():
+    """The median of five runs of each. The first training also compiles the kernels, if they are not cached."""
+    with tempfile.TemporaryDirectory() as model:
+        runs = {
+            "--help": ["--help"],
+            "train on the bundled reviews": ["train", "classify", EXAMPLE, "--out", model, "--overwrite"],
+            "predict --text": ["predict", model, "--text", "생각보다 나쁘지 않았다"],
+        }
+        for name, arguments in runs.items():
+            print(f"{name}: {statistics.median(measured(*RECURRA, *arguments)[0] for _ in range(5)):.2f} s")
+
+
 def command_table(sets, tasks):
     header("Seconds (peak MB)", *COMMANDS)
     for task in tasks:
@@ -208,6 +222,7 @@ def main():
     arguments = parser.parse_args()
     if not (sets := arguments.sets / "untuned").is_dir():
         sys.exit(f"There is no {sets}. Run prepare.py first.")
+    start_up()
     for name, table in {"commands": command_table, "peer": peer_table}.items():
         if arguments.only in (None, name):
             table(sets, arguments.tasks or COLUMNS)
