@@ -6,7 +6,6 @@ SETS_DIR is what `prepare.py` wrote. Seconds are those of training, without impo
 """
 
 import argparse
-import resource
 import time
 from contextlib import contextmanager
 from pathlib import Path
@@ -90,15 +89,7 @@ def race(sets, seed):
     m4(sets, seed, "Recurra, --epochs 1", epochs=1)
 
 
-def long_series(_, seed):
-    steps = np.arange(5_000_000)
-    values = np.sin(steps * 2 * np.pi / 1440) + np.random.default_rng(0).normal(0, 0.3, len(steps))
-    frame = pl.DataFrame({"time": (np.datetime64("2015-01-01", "m") + steps).astype("datetime64[us]"), "y": values})
-    train("5 million steps, --epochs 1", frame, seed, horizon=60, epochs=1)
-    print(f"  peak memory of this process: {resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e6:.2f} GB")
-
-
-CASES = {"long": long_series, "etth1": etth1, "m4": m4, "shops": shops, "race": race}
+CASES = {"etth1": etth1, "m4": m4, "shops": shops, "race": race}
 
 
 def main():
