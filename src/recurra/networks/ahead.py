@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from recurra.architecture import AheadArchitecture
-from recurra.networks.parts import LAYERS
+from recurra.networks.parts import recurrent_stack
 from recurra.nn.masks import dropout_mask
 from recurra.nn.wide import Linear
 
@@ -24,17 +24,7 @@ class AheadNetwork(torch.nn.Module):
         self.targets = torch.nn.Parameter(torch.zeros(architecture.targets, width))
         segments = -(-architecture.horizon // architecture.future_segment)
         self.places = torch.nn.Parameter(torch.empty(segments, width).normal_(std=0.1))
-        self.recurrent, self.decoder = (
-            LAYERS[architecture.cell](
-                width,
-                architecture.hidden_size,
-                num_layers=architecture.layers,
-                batch_first=True,
-                dropout=architecture.dropout if architecture.layers > 1 else 0.0,
-                recurrent_dropout=architecture.recurrent_dropout,
-            )
-            for _ in range(2)
-        )
+        self.recurrent, self.decoder = (recurrent_stack(architecture, bidirectional=False) for _ in range(2))
         self.head = Linear(architecture.hidden_size, architecture.future_segment * _OUTPUTS + architecture.echoes)
         # Untrained, the network repeats its base, within the bands of a normal distribution.
         self.head.weight.detach().zero_()

@@ -1,5 +1,7 @@
 """The parts that networks share: ways into a sequence of vectors, and the recurrent stack that reads one."""
 
+from typing import Any
+
 import torch
 from torch import Tensor
 
@@ -7,12 +9,25 @@ from recurra.architecture import Architecture, FrameLayout
 from recurra.kernels.eager import is_eager
 from recurra.nn.embedding import StepEmbedding
 from recurra.nn.fusing import read_fused
-from recurra.nn.layers import GRU, LSTM, RNN
+from recurra.nn.layers import GRU, LSTM, RNN, Recurrent
 from recurra.nn.masks import dropout_mask
 from recurra.nn.pooling import Pooling
 from recurra.nn.wide import Linear
 
 LAYERS = {"rnn": RNN, "lstm": LSTM, "gru": GRU}
+
+
+def recurrent_stack(architecture: Any, *, bidirectional: bool) -> Recurrent:
+    """The layers that any shape's architecture names, over steps as wide as its embedding."""
+    return LAYERS[architecture.cell](
+        architecture.embedding_size,
+        architecture.hidden_size,
+        num_layers=architecture.layers,
+        batch_first=True,
+        bidirectional=bidirectional,
+        dropout=architecture.dropout if architecture.layers > 1 else 0.0,
+        recurrent_dropout=architecture.recurrent_dropout,
+    )
 
 
 class FrameEmbedding(torch.nn.Module):
@@ -51,15 +66,7 @@ class Reader(torch.nn.Module):
     def __init__(self, architecture: Architecture, max_length: int | None) -> None:
         super().__init__()
         self.dropout = architecture.dropout
-        self.recurrent = LAYERS[architecture.cell](
-            architecture.embedding_size,
-            architecture.hidden_size,
-            num_layers=architecture.layers,
-            batch_first=True,
-            bidirectional=architecture.bidirectional,
-            dropout=architecture.dropout if architecture.layers > 1 else 0.0,
-            recurrent_dropout=architecture.recurrent_dropout,
-        )
+        self.recurrent = recurrent_stack(architecture, bidirectional=architecture.bidirectional)
         self.pooling = Pooling(
             architecture.pooling,
             architecture.hidden_size,

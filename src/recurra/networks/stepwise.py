@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from recurra.kernels.eager import runs_eagerly_on_cpu
-from recurra.networks.parts import LAYERS
+from recurra.networks.parts import LAYERS, recurrent_stack
 from recurra.nn import wide
 from recurra.nn.embedding import StepEmbedding
 from recurra.nn.layers import GRU, Recurrent
@@ -89,15 +89,7 @@ class StepwiseNetwork(torch.nn.Module):
         if architecture.context:
             self.context = Context(architecture.context)
             self.from_context = wide.Linear(architecture.context.hidden_size, width, bias=False)
-        self.recurrent = LAYERS[architecture.cell](
-            width,
-            architecture.hidden_size,
-            num_layers=architecture.layers,
-            batch_first=True,
-            bidirectional=architecture.bidirectional,
-            dropout=architecture.dropout if architecture.layers > 1 else 0.0,
-            recurrent_dropout=architecture.recurrent_dropout,
-        )
+        self.recurrent = recurrent_stack(architecture, bidirectional=architecture.bidirectional)
         directions = 2 if architecture.bidirectional and architecture.merge == "concat" else 1
         self.head = wide.Linear(directions * architecture.hidden_size, architecture.output_width)
 

@@ -11,7 +11,7 @@ from recurra.architecture import DecoderArchitecture, ImageEncoderLayout, TextEn
 from recurra.kernels.eager import is_eager
 from recurra.networks.generative.parts import TiedEmbedding, dropped, states_of
 from recurra.networks.generative.resnet import ResNet
-from recurra.networks.parts import LAYERS
+from recurra.networks.parts import recurrent_stack
 from recurra.nn.embedding import StepEmbedding
 from recurra.nn.wide import Linear
 
@@ -41,15 +41,7 @@ class TextEncoder(torch.nn.Module):
         if layout.ngrams:
             rate = _NGRAM_DROPOUT if self.dropout else 0.0
             self.ngrams = StepEmbedding(layout.ngrams + 1, width, std=0.0, dropout=rate, ngram_dropout=rate)
-        self.recurrent = LAYERS[architecture.cell](
-            width,
-            hidden,
-            num_layers=architecture.layers,
-            batch_first=True,
-            bidirectional=layout.bidirectional,
-            dropout=self.dropout if architecture.layers > 1 else 0.0,
-            recurrent_dropout=architecture.recurrent_dropout,
-        )
+        self.recurrent = recurrent_stack(architecture, bidirectional=layout.bidirectional)
         self.directions = 1 + layout.bidirectional
         self.bridge = Linear(2 * hidden, hidden) if layout.bidirectional and layout.merge == "concat" else None
         self.memory = _Memory(self.directions * hidden, width) if architecture.attention else None
