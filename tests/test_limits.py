@@ -26,9 +26,10 @@ from recurra.settings import Settings, flag
 
 FORMATS = Path(__file__).parent / "formats" / "1"
 ROWS = b"text,label\n" + b"good film,1\n" * 350_000
+# The cap is on allocations, not on address space, of which the libraries of a CUDA build take gigabytes.
 CAPPED = """
 import contextlib, io, json, resource, sys
-resource.setrlimit(resource.RLIMIT_AS, (4 * 10**9, 4 * 10**9))
+resource.setrlimit(resource.RLIMIT_DATA, (4 * 10**9, 4 * 10**9))
 from recurra.cli import main
 for arguments in json.load(sys.stdin):
     status = 0
