@@ -77,6 +77,12 @@ def runs(starts: np.ndarray, lengths: np.ndarray) -> np.ndarray:
     return (starts - ends + lengths).repeat(lengths) + np.arange(ends[-1] if len(ends) else 0)
 
 
+def distinct(values: np.ndarray) -> np.ndarray:
+    """`np.unique` of at least one value. That hashes, which takes seconds for millions."""
+    ordered = np.sort(values)
+    return ordered[np.r_[True, ordered[1:] != ordered[:-1]]]
+
+
 def slices_within(sizes: np.ndarray, budget: int) -> Iterator[slice]:
     """Consecutive slices whose sizes add up to at most `budget`, or that hold one oversized item."""
     ends = sizes.cumsum()

@@ -45,8 +45,8 @@ def main(arguments: Sequence[str] | None = None) -> None:
 
 
 def _spare_the_collector() -> None:
-    """torch and Numba make half a million objects that never die. Searching them again and again, and once more at the
-    exit, takes a third of a prediction's time."""
+    """torch and Numba make some 300,000 objects that never die. Searching them again and again, and once more at the
+    exit, adds half a second to a command."""
     gc.set_threshold(100_000)
     atexit.register(_skip_the_last_collection)
 

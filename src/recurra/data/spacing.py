@@ -14,6 +14,7 @@ import polars as pl
 from recurra.data.cells import FIRST_LOOK, trimmed
 from recurra.data.table import Table
 from recurra.data.values import as_numbers, as_times, is_numeric
+from recurra.sequences import distinct
 from recurra.stored import stored
 
 SECOND = 1e6
@@ -188,8 +189,7 @@ def _open_slots(times: np.ndarray, step: float) -> np.ndarray | None:
     """A slot is closed if week after week has no row in it, while the others are nearly full."""
     if not MINUTE <= step <= DAY or DAY % step:
         return None
-    slots, size = np.sort(_slots(times, step)), int(WEEK / step)
-    slots = slots[np.r_[True, slots[1:] != slots[:-1]]]  # `np.unique` hashes, which takes seconds for millions
+    slots, size = distinct(_slots(times, step)), int(WEEK / step)
     seen = np.bincount(slots % size, minlength=size)
     weeks = (slots[-1] - np.arange(size)) // size - (slots[0] - 1 - np.arange(size)) // size
     is_open = seen > 0.1 * weeks

@@ -13,6 +13,7 @@ from recurra.features.numbers import Number
 from recurra.features.schema import Field, Texts
 from recurra.notes import note, warn
 from recurra.pipeline.run import Run
+from recurra.sequences import distinct
 
 FLATTERED = "The --init-from model has trained on these rows, so the score flatters it. Give new ones as --valid."
 _FEWEST_NEW_ROWS = 10
@@ -28,9 +29,7 @@ def seen_before(run: Run) -> np.ndarray:
 
 
 def seen_after(run: Run, hashes: np.ndarray) -> np.ndarray:
-    # Ten times as fast as `np.union1d`.
-    seen = np.sort(np.concatenate([seen_before(run), hashes.astype(np.uint32)]))
-    return seen[np.r_[True, seen[1:] != seen[:-1]]]
+    return distinct(np.concatenate([seen_before(run), hashes.astype(np.uint32)]))
 
 
 def fingerprints(table: Table, texts: Texts, kinds: dict[str, str]) -> np.ndarray:

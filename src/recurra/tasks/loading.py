@@ -6,6 +6,8 @@ from typing import Any
 import numpy as np
 
 from recurra import limits
+from recurra.data.spacing import WEEK
+from recurra.decoding.repeats import PERIODS
 from recurra.folder import Contents
 from recurra.stored import Misfit, Rules, unpack
 from recurra.tasks.presets import PRESETS
@@ -115,9 +117,8 @@ def _forecaster(it: Any) -> bool:
 
 
 def _spacing(it: Any) -> bool:
-    week = 7 * 86_400e6
-    slots_fit = it.open_slots is None or (_is(it.open_slots, "b", int(week / it.step)) and it.open_slots.any())
-    return slots_fit and it.step <= {"month": 1200, "microsecond": 5300 * week, "number": np.inf}[it.unit]
+    slots_fit = it.open_slots is None or (_is(it.open_slots, "b", int(WEEK / it.step)) and it.open_slots.any())
+    return slots_fit and it.step <= {"month": 1200, "microsecond": 5300 * WEEK, "number": np.inf}[it.unit]
 
 
 def _conditional(it: Any) -> bool:
@@ -156,6 +157,6 @@ _RULES: Rules = {
     "ngram_model": lambda it: 0 < len(it.ngrams) == len(it.contexts) <= _MOST_ORDERS and it.vocabulary,
     "language": lambda it: not it.architecture.encoder and it.architecture.vocabulary == _rows(it.text.tokenizer),
     "image_encoder": lambda it: len(it.blocks) <= 4 and it.side >= (128 if it.blocks else 32),
-    "output_limits": lambda it: len(it.repeats) == 12,
+    "output_limits": lambda it: len(it.repeats) == len(PERIODS),
     "conditional": _conditional,
 }
